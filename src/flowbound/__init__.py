@@ -1,0 +1,1 @@
+"""AI agents that work together unattended, inside limits they cannot outrun."""

@@ -1,0 +1,84 @@
+"""An agent: the contents of one file in `agents/`."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator
+
+from flowbound.core.definitions.automation import Automation
+from flowbound.core.definitions.base import (
+    Attempts,
+    Credits,
+    Definition,
+    EnvName,
+    FunctionName,
+    Key,
+    Name,
+    Seconds,
+    ToolName,
+)
+from flowbound.core.fields import RECORD_ONLY_TYPES, Field
+from flowbound.core.rules import Rule
+
+
+def _fit_for_events(field: Field) -> Field:
+    if field.type in RECORD_ONLY_TYPES:
+        raise ValueError(f"only records have `{field.type}` fields; use `text` in an event")
+    return field
+
+
+class Event(Definition):
+    description: str = pydantic.Field(min_length=1, max_length=500)
+    fields: dict[Name, Annotated[Field, AfterValidator(_fit_for_events)]] = pydantic.Field({}, max_length=20)
+    dedupe_hours: int = pydantic.Field(24, ge=1, le=168)
+    """For how long a dedupe key drops repeats."""
+    tool: bool = True
+    """False keeps the `publish_` tool from models, so that only functions publish it."""
+
+
+class ApprovalPolicy(Definition):
+    approvers: tuple[Name, ...] = ()
+    """Only these members may decide. By default, every admin and approver."""
+    expires_hours: float | None = pydantic.Field(None, gt=0, le=168)
+    only_if: tuple[Rule, ...] = pydantic.Field((), alias="if")
+    """Rules on the arguments. The call is held only when all hold."""
+
+
+def _policy_or_flag(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+class Tool(Definition):
+    function: FunctionName
+    writes: bool = False
+    """It changes something outside. A task needs `allow_writes` for it, and a test flow only simulates it."""
+    approval: Annotated[
+        ApprovalPolicy | None, BeforeValidator(_policy_or_flag, json_schema_input_type=bool | ApprovalPolicy)
+    ] = None
+    """Hold each call until a person approves it."""
+    credits: Credits = Decimal(0)
+    """A flat cost for each call."""
+    attempts: Attempts | None = None
+    """By default 3, and 1 for a call that was approved."""
+    timeout_seconds: Seconds = 60
+
+
+class Channel(Definition):
+    kind: Literal["webhook", "apprise"]
+    url_env: EnvName
+    """The environment variable that holds the address."""
+
+
+class Agent(Definition):
+    description: str = ""
+    """What other agents are told about this one."""
+    instructions: str = ""
+    """The start of the system prompt."""
+    model: str = "default"
+    team: tuple[Name, ...] = ()
+    """The agents that this one may ask."""
+    events: dict[Key, Event] = pydantic.Field({}, max_length=20)
+    tools: dict[ToolName, Tool] = {}
+    channels: dict[Name, Channel] = {}
+    automations: dict[Name, Automation] = {}

@@ -1,0 +1,108 @@
+"""An automation: trigger, check, condition, action, task, notify."""
+
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from flowbound.core.definitions.base import Attempts, Credits, Definition, EnvName, FunctionName, Seconds
+from flowbound.core.rules import Rule
+
+DEFAULT_ATTEMPTS = 3
+DEFAULT_ROUNDS = 10
+
+
+class Webhook(Definition):
+    secret_env: EnvName
+    """The environment variable that holds the shared secret."""
+    scheme: Literal["standard", "github", "stripe", "bearer"] = "standard"
+
+
+class Trigger(Definition):
+    schedule: str | None = None
+    """Five-field cron."""
+    timezone: str | None = None
+    """The IANA zone of `schedule`. The workspace's by default."""
+    webhook: Webhook | None = None
+    event: str | None = None
+    """`agent.event`, or a built-in event such as `approval.decided`."""
+    rules: tuple[Rule, ...] = ()
+    """All must hold for the event's data or the webhook's body."""
+    after: tuple[str, ...] = ()
+    """A join: the `agent.automation` names to wait for."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(map(bool, (self.schedule, self.webhook, self.event, self.after))) != 1:
+            raise ValueError("a trigger has exactly one of `schedule`, `webhook`, `event` and `after`")
+        if self.rules and not (self.event or self.webhook):
+            raise ValueError("`rules` go with `event` or `webhook`")
+        if self.timezone and not self.schedule:
+            raise ValueError("`timezone` goes with `schedule`")
+        return self
+
+
+class Task(Definition):
+    prompt: str = Field(min_length=1)
+    allow: tuple[str, ...] = ()
+    """The only tools that the model is offered."""
+    allow_writes: bool = False
+    """Tools marked `writes` need this as well as a place in `allow`."""
+    max_rounds: int = Field(DEFAULT_ROUNDS, ge=1, le=200)
+    """The most model calls that the task makes."""
+
+
+class Notify(Definition):
+    channel: str
+    """A channel of this agent."""
+    template: str | None = None
+    """Jinja text to send in place of the run's reply."""
+
+
+class Concurrency(Definition):
+    limit: int = Field(10, ge=1, le=10_000)
+    key: str | None = None
+    """A dotted path into the trigger's payload. The limit then holds for each value found there."""
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, dict) else value
+
+
+def _limit_alone(value: object) -> object:
+    return {"limit": value} if isinstance(value, int) else value
+
+
+class Automation(Definition):
+    description: str = ""
+    enabled: bool = True
+    """False publishes it switched off. It still runs in test flows."""
+    when: Annotated[tuple[Trigger, ...], BeforeValidator(_listed, json_schema_input_type=Trigger | list[Trigger])] = ()
+    """One trigger or a list. Run now needs none."""
+    check: FunctionName | None = None
+    continue_if: tuple[Rule, ...] = ()
+    """Rules on what the check returned. If one fails, the run ends there."""
+    action: FunctionName | None = None
+    task: Task | None = None
+    notify: Notify | None = None
+    concurrency: Annotated[Concurrency, BeforeValidator(_limit_alone, json_schema_input_type=int | Concurrency)] = (
+        Field(default_factory=Concurrency)
+    )
+    """How many runs work at once, across all flows."""
+    max_pending: int = Field(100, ge=0, le=100_000)
+    """With this many runs waiting for a slot, a new one is skipped as `busy`."""
+    quick: bool = False
+    """A faster lane for short functions that are safe to repeat."""
+    credits: Credits = Decimal(0)
+    """A flat cost for each run, on top of model calls."""
+    attempts: Attempts = DEFAULT_ATTEMPTS
+    timeout_seconds: Seconds = 60
+    """For each attempt of the check, and of the action."""
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        if self.continue_if and not self.check:
+            raise ValueError("`continue_if` tests what `check` returns, so it needs a `check`")
+        if self.quick and self.task:
+            raise ValueError("a `quick` automation cannot have a `task`")
+        return self

@@ -1,0 +1,55 @@
+"""What all definitions share: strictness about keys, and the shapes of names."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Definition(BaseModel):
+    """Something a person wrote in a workspace file. Attribute docstrings reach editors through JSON Schema."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+def _shaped(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+def _check_name(name: str) -> str:
+    # Identifier rules, unlike \w, also take the combining marks that many scripts are written with.
+    if not (0 < len(name) <= 64 and name[0] != "-" and f"_{name}".replace("-", "_").isidentifier()):
+        raise ValueError("a name is 1 to 64 letters, digits, `_` and `-`, and does not begin with `-`")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Key = Annotated[
+    str, _shaped(r"[a-z][a-z0-9_]{0,49}", "a key is at most 50 of a-z, 0-9 and `_`, and begins with a letter")
+]
+ToolName = Annotated[
+    str,
+    _shaped(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "model providers take tool names of at most 64 of A-Z, a-z, 0-9, `_`, `-`"),
+]
+FunctionName = Annotated[
+    str, _shaped(r"\w+(\.\w+)+", "write `module.function`: `stock.check` is `check` in functions/stock.py")
+]
+EnvName = Annotated[
+    str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "write the name of an environment variable here, never its value")
+]
+Credits = Annotated[Decimal, Field(ge=0, le=100_000, decimal_places=9)]
+Attempts = Annotated[int, Field(ge=1, le=20)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]

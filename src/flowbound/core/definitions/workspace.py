@@ -1,0 +1,48 @@
+"""A workspace's own settings: the contents of `workspace.yml`."""
+
+from decimal import Decimal
+from typing import Literal
+
+import pydantic
+
+from flowbound.core.definitions.agent import Channel
+from flowbound.core.definitions.base import Definition, Name
+from flowbound.core.definitions.model import Model
+from flowbound.core.fields import Field
+
+
+class Limits(Definition):
+    """What no flow may pass."""
+
+    steps: int = pydantic.Field(6, ge=1, le=20, strict=True)
+    runs: int = pydantic.Field(30, ge=1, le=500, strict=True)
+    credits: int = pydantic.Field(500, ge=1, le=100_000, strict=True)
+    hours: int = pydantic.Field(24, ge=1, le=168, strict=True)
+
+
+class Member(Definition):
+    role: Literal["admin", "approver", "member"] = "member"
+    notify: Channel | None = None
+    """Where this member hears of approval requests and mentions."""
+
+
+class RecordType(Definition):
+    description: str = ""
+    fields: dict[Name, Field] = pydantic.Field({}, max_length=100)
+
+
+class Workspace(Definition):
+    name: Name
+    timezone: str = "UTC"
+    """The IANA zone of schedules."""
+    limits: Limits = pydantic.Field(default_factory=Limits)
+    usd_per_credit: Decimal = pydantic.Field(Decimal("0.01"), gt=0)
+    members: dict[Name, Member] = {}
+    models: dict[Name, Model] = {}
+    records: dict[Name, RecordType] = {}
+
+    def deciders(self, named: tuple[str, ...] = ()) -> list[str]:
+        """Who may decide a request: the members that it names or, if it names none, every admin and approver."""
+        if named:
+            return [name for name in named if name in self.members]
+        return [name for name, member in self.members.items() if member.role != "member"]

@@ -1,0 +1,82 @@
+"""A release: everything that a flow runs on, frozen at one moment and named by its content."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from hashlib import sha256
+
+from pydantic import BaseModel, ConfigDict
+
+from flowbound.core.data import suggest
+from flowbound.core.definitions.agent import Agent, Event
+from flowbound.core.definitions.automation import Automation, Trigger
+from flowbound.core.definitions.workspace import Workspace
+from flowbound.errors import NotFound
+
+
+class _Content(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
+
+    @cached_property
+    def id(self) -> str:
+        return sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+
+class Snapshot(_Content):
+    """The source of a workspace's functions, by path under `functions/`."""
+
+    files: dict[str, str]
+
+
+class AgentVersion(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    number: int
+    """Counts from 1. A draft has 0."""
+    agent: Agent
+    snapshot: str
+
+
+class Release(_Content):
+    """The published agents of a workspace or, for a test flow, its drafts."""
+
+    workspace: Workspace
+    versions: dict[str, AgentVersion]
+
+    def agent(self, name: str) -> Agent:
+        if name not in self.versions:
+            raise NotFound(f"No agent `{name}` is published. {suggest(name, self.versions)}")
+        return self.versions[name].agent
+
+    @cached_property
+    def automations(self) -> dict[str, Automation]:
+        """By `agent.automation`."""
+        return {
+            f"{name}.{key}": automation
+            for name, version in sorted(self.versions.items())
+            for key, automation in version.agent.automations.items()
+        }
+
+    @cached_property
+    def events(self) -> dict[str, Event]:
+        """By `agent.event`."""
+        return {
+            f"{name}.{key}": event
+            for name, version in sorted(self.versions.items())
+            for key, event in version.agent.events.items()
+        }
+
+    def automation(self, name: str) -> Automation:
+        if name not in self.automations:
+            raise NotFound(f"No automation `{name}` is published. {suggest(name, self.automations)}")
+        return self.automations[name]
+
+    def event(self, name: str) -> Event:
+        if name not in self.events:
+            raise NotFound(f"No event `{name}` is published. {suggest(name, self.events)}")
+        return self.events[name]
+
+    def triggers(self) -> Iterator[tuple[str, Trigger]]:
+        """Every trigger, with the `agent.automation` that has it."""
+        for name, automation in self.automations.items():
+            for trigger in automation.when:
+                yield name, trigger

@@ -1,0 +1,73 @@
+"""What outside programs send to a flow: the input that starts it, and decisions."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+
+MAX_INPUT_BYTES = 1024 * 1024
+MAX_DEDUPE_KEY = 200
+MAX_MESSAGE_CHARACTERS = 32_000
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+class Start(_Request):
+    """The input of the `Flow` workflow. It names exactly one of `automation`, `event`, `space` and `customer`."""
+
+    automation: str | None = Field(None, max_length=200)
+    """`agent.automation`, to run it now."""
+    input: Any = Field(default_factory=dict)
+    """What the automation gets as its trigger's payload."""
+    via: Literal["manual", "schedule", "webhook"] = "manual"
+    """What started the automation."""
+
+    event: str | None = Field(None, max_length=200)
+    """`agent.event`, to publish it from outside."""
+    data: dict[str, Any] = Field(default_factory=dict)
+    dedupe_key: str | None = Field(None, max_length=MAX_DEDUPE_KEY)
+
+    space: str | None = Field(None, max_length=64)
+    """The space in which member `by` says `text`."""
+    customer: str | None = Field(None, max_length=200)
+    """Your own id for the customer who says `text` to `agent`."""
+    customer_name: str | None = Field(None, max_length=200)
+    agent: str | None = Field(None, max_length=64)
+    text: str | None = Field(None, max_length=MAX_MESSAGE_CHARACTERS)
+    by: str | None = Field(None, max_length=64)
+    """The member who started the flow."""
+
+    test: StrictBool = False
+    """Run the drafts, and simulate every write."""
+    only: StrictBool = False
+    """In a test flow, start no subscriber."""
+    draft: str | None = Field(None, max_length=64)
+    """The id of the uploaded draft that a test flow runs. By default, the last one uploaded or published."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if sum(origin is not None for origin in (self.automation, self.event, self.space, self.customer)) != 1:
+            raise ValueError("name exactly one of `automation`, `event`, `space` and `customer`")
+        if self.automation is None and self.input:
+            raise ValueError("`input` goes with `automation`; an event takes `data`")
+        if self.event is None and (self.data or self.dedupe_key):
+            raise ValueError("`data` and `dedupe_key` go with `event`; an automation takes `input`")
+        if self.space is not None and not (self.text and self.by):
+            raise ValueError("a message to a space needs `text` and `by`")
+        if self.customer is not None and not (self.text and self.agent):
+            raise ValueError("a customer's message needs `text` and `agent`")
+        if (self.only or self.draft) and not self.test:
+            raise ValueError("`only` and `draft` go with `test`")
+        return self
+
+
+class Decision(_Request):
+    """The argument of the `decide` signal and update."""
+
+    approval: str = Field(max_length=100)
+    approved: StrictBool
+    by: str = Field(max_length=64)
+    comment: str | None = Field(None, max_length=2000)
+    args: dict[str, Any] | None = None
+    """Corrections. Each key replaces the one of that name in the request's data or the held call's arguments."""

@@ -1,0 +1,1 @@
+"""SQL tables and queries: what spans flows, and the read model. The store never decides a flow limit."""

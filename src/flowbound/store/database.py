@@ -1,0 +1,130 @@
+"""Connections and transactions, the same on SQLite and PostgreSQL.
+
+Queries elsewhere in the store are plain functions that take a connection first. Run them through `read` or `write`.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from flowbound.core.data import compact
+from flowbound.errors import InvalidInput, Unavailable
+from flowbound.settings import Settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CONNECTIONS = 8
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._engine = _create_engine(url)
+        self._is_sqlite = self._engine.dialect.name == "sqlite"
+        # SQLite has one writer. Queueing here is much faster than its own sleep-and-retry.
+        self._write_turn = threading.Lock() if self._is_sqlite else nullcontext()
+        self._readers = ThreadPoolExecutor(_CONNECTIONS, "store-read")
+        self._writers = ThreadPoolExecutor(1 if self._is_sqlite else _CONNECTIONS, "store-write")
+
+    @classmethod
+    def open(cls, where: Settings | str) -> Self:
+        """Connect, and bring the tables up to date."""
+        from flowbound.store.migrations import upgrade
+
+        if isinstance(where, Settings):
+            if where.database_url is None:
+                raise InvalidInput("No database is set. Set FLOWBOUND_DATABASE_URL.")
+            where = where.database_url.get_secret_value()
+        database = cls(where)
+        upgrade(database)
+        return database
+
+    def close(self) -> None:
+        self._readers.shutdown()
+        self._writers.shutdown()
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._reachable(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, committed if the block ends without an error."""
+        with self._write_turn, self._reachable(), self._engine.begin() as connection:
+            if self._is_sqlite:
+                # Take the write lock now: a read that later turns into a write fails instead of waiting.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    async def read(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        call = partial(_within, self.reading, lambda connection: query(connection, *args, **kwargs))
+        return await asyncio.get_running_loop().run_in_executor(self._readers, call)
+
+    async def write(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        call = partial(_within, self.writing, lambda connection: query(connection, *args, **kwargs))
+        return await asyncio.get_running_loop().run_in_executor(self._writers, call)
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+            where = self._engine.url.set(query={}).render_as_string(hide_password=True)
+            cause = str(error.orig).partition("\n")[0]
+            raise Unavailable(f"The database at {where} did not answer: {cause}") from None
+
+
+def _within(transaction: Callable[[], Any], query: Callable[[sa.Connection], T]) -> T:
+    with transaction() as connection:
+        return query(connection)
+
+
+def lock(connection: sa.Connection, *name: str) -> None:
+    """Keep other writers that lock the same name waiting until this transaction ends."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))"), {"name": compact(name)})
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes ON CONFLICT clauses."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def put(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
+    """Insert a row, or overwrite the given columns of the one with the same primary key."""
+    statement = insert(connection, table).values(row)
+    connection.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=row))
+
+
+def _create_engine(address: str) -> sa.Engine:
+    options = {"pool_size": 2 * _CONNECTIONS, "json_serializer": compact, "hide_parameters": True}
+    if address.startswith("sqlite:///"):
+        # Not parsed as a URL, so that a folder with `?` or `%` in its name still works.
+        path = Path(address.removeprefix("sqlite:///"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        url = sa.URL.create("sqlite", database=str(path))
+        engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, **options)
+        sa.event.listen(engine, "connect", _make_durable)
+        return engine
+    if not address.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
+        raise InvalidInput("FLOWBOUND_DATABASE_URL must begin with sqlite:/// or postgresql://")
+    try:
+        url = sa.make_url(address).set(drivername="postgresql+psycopg")
+        return sa.create_engine(url, connect_args={"connect_timeout": 5}, **options)
+    except ModuleNotFoundError:
+        raise InvalidInput("PostgreSQL needs Flowbound's `postgres` extra. Install it and try again.") from None
+
+
+def _make_durable(connection: Any, _record: object) -> None:
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")

@@ -1,0 +1,181 @@
+"""The schema. A change here needs a migration; a test compares the two."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone, so neither database is given one."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def key(name: str, type_: Any = sa.Text) -> sa.Column[Any]:
+    return sa.Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def serial() -> sa.Column[Any]:
+    """A primary key that also gives the order of insertion."""
+    return sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+
+
+def required(name: str, type_: Any = sa.Text, *, index: bool = False) -> sa.Column[Any]:
+    return sa.Column(name, type_, nullable=False, index=index)
+
+
+def optional(name: str, type_: Any = sa.Text, *, index: bool = False) -> sa.Column[Any]:
+    return sa.Column(name, type_, index=index)
+
+
+# What is published. Columns named `body` hold a pydantic model as JSON.
+
+workspaces = sa.Table(
+    "workspaces",
+    metadata,
+    key("name"),
+    optional("release"),
+    optional("draft"),
+    optional("limits"),  # set by an admin, and used in place of the release's
+)
+releases = sa.Table("releases", metadata, key("workspace"), key("id"), required("body"), required("stored_at", Moment))
+snapshots = sa.Table(
+    "snapshots", metadata, key("workspace"), key("id"), required("body"), required("stored_at", Moment)
+)
+agent_versions = sa.Table(
+    "agent_versions",
+    metadata,
+    key("workspace"),
+    key("agent"),
+    key("number", sa.Integer),
+    required("body"),
+    required("published_at", Moment),
+)
+pauses = sa.Table(
+    "pauses", metadata, key("workspace"), key("automation"), required("reason"), required("paused_at", Moment)
+)
+
+# What spans flows. A column named `flow` holds a flow's key: its first run id, as workflow ids can be used again.
+
+dedupe_keys = sa.Table(
+    "dedupe_keys", metadata, key("workspace"), key("event"), key("digest"), required("expires_at", Moment, index=True)
+)
+effects = sa.Table(
+    "effects",
+    metadata,
+    key("workspace"),
+    key("digest"),
+    optional("flow", index=True),  # empty where the effect has a key of its own, and so outlives its flow
+    required("holder"),
+    required("held_until", Moment),
+    optional("result"),
+)
+slots = sa.Table(
+    "slots",
+    metadata,
+    serial(),
+    required("workspace"),
+    required("automation"),
+    required("lane"),
+    required("capacity", sa.Integer),
+    required("flow"),
+    required("workflow_id"),
+    required("run"),
+    required("held", sa.Boolean),
+    sa.Index(None, "workspace", "automation", "held", "lane"),
+    sa.Index(None, "flow", "run", unique=True),
+)
+records = sa.Table(
+    "records",
+    metadata,
+    serial(),
+    required("workspace"),
+    required("type"),
+    required("id"),
+    required("body", sa.JSON),
+    required("workflow_id"),
+    required("created_at", Moment),
+    required("updated_at", Moment),
+    sa.Index(None, "workspace", "id", unique=True),
+    sa.Index(None, "workspace", "type", "position"),
+)
+
+# One flow's work, and its read model.
+
+steps = sa.Table(
+    "steps",
+    metadata,
+    key("flow"),
+    key("id"),
+    optional("run"),
+    required("attempts", sa.Integer),
+    required("events", sa.Integer),
+    optional("outcome"),
+    optional("ended_at", Moment),
+)
+transcripts = sa.Table("transcripts", metadata, key("flow"), key("turn"), key("position", sa.Integer), required("body"))
+flows = sa.Table(
+    "flows",
+    metadata,
+    key("key"),
+    required("workspace"),
+    required("id"),
+    required("status"),
+    required("quiet", sa.Boolean),
+    required("revision", sa.BigInteger),
+    required("started_at", Moment),
+    optional("ended_at", Moment, index=True),
+    required("body"),
+    sa.Index(None, "workspace", "id", "started_at"),
+    sa.Index(None, "workspace", "started_at"),
+    sa.Index(None, "workspace", "status", "started_at"),
+    sa.Index(None, "workspace", "quiet", "started_at"),
+)
+flow_agents = sa.Table(
+    "flow_agents",
+    metadata,
+    key("flow"),
+    key("agent"),
+    required("workspace"),
+    required("started_at", Moment),
+    required("status"),
+    required("quiet", sa.Boolean),
+    required("microcredits", sa.BigInteger),
+    sa.Index(None, "workspace", "agent", "started_at"),
+    sa.Index(None, "workspace", "agent", "status", "started_at"),
+)
+runs = sa.Table(
+    "runs",
+    metadata,
+    key("flow"),
+    key("id"),
+    required("workspace"),
+    required("agent"),
+    optional("automation"),
+    required("revision", sa.BigInteger),
+    required("started_at", Moment),
+    required("body"),
+    sa.Index(None, "workspace", "agent", "automation", "started_at"),
+)
+approvals = sa.Table(
+    "approvals",
+    metadata,
+    key("id"),
+    required("flow", index=True),
+    required("workspace"),
+    required("status"),
+    required("revision", sa.BigInteger),
+    required("asked_at", Moment),
+    required("body"),
+    sa.Index(None, "workspace", "status", "asked_at"),
+)
