@@ -1,0 +1,108 @@
+"""Five-field cron in a time zone, and which of Temporal's ticks should do work."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Self, cast
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from flowbound.core.data import clip, suggest
+from flowbound.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from flowbound.core.definitions.automation import Trigger
+
+_FORM = 'Write minute, hour, day of month, month and weekday, such as "*/15 9-17 * * MON-FRI".'
+_ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Cron:
+    expression: str
+    minutes: frozenset[int]
+    hours: frozenset[int]
+    days: frozenset[int]
+    months: frozenset[int]
+    weekdays: frozenset[int]
+    """Sunday is 0."""
+    either_day: bool
+    """Both day fields are restricted, so a date matches if one of them does."""
+    fixed_time: bool
+    """It names times on the clock, as opposed to an interval that goes on through a change of the clocks."""
+
+    @classmethod
+    def parse(cls, expression: str) -> Self:
+        fields = expression.split()
+        if len(fields) != 5 or len(expression) > 500:
+            raise InvalidInput(f"`{clip(expression, 60)}` is not five-field cron. {_FORM}")
+        try:
+            parsed = CronSim(expression, _ANY_TIME)
+        except (CronSimError, TypeError, AssertionError) as error:
+            raise InvalidInput(f"`{expression}` is not valid cron: {str(error).lower()}. {_FORM}") from None
+        if min(parsed.days) < 1 or not all(isinstance(day, int) for day in parsed.weekdays):
+            raise InvalidInput(f"`{expression}` uses `L` or `#`, which classic cron does not have. {_FORM}")
+        return cls(
+            expression,
+            *map(frozenset, (parsed.minutes, parsed.hours, parsed.days, parsed.months)),  # type: ignore[arg-type]
+            weekdays=frozenset(cast(int, day) % 7 for day in parsed.weekdays),
+            either_day=not parsed.day_and,
+            fixed_time=len(parsed.hours) < 24 and not any(field.startswith("*") for field in fields[:2]),
+        )
+
+    def matches(self, local: datetime) -> bool:
+        on_day = (any if self.either_day else all)((local.day in self.days, local.isoweekday() % 7 in self.weekdays))
+        return on_day and local.month in self.months and local.hour in self.hours and local.minute in self.minutes
+
+    def repeats(self, local: datetime) -> bool:
+        """Whether a match at `local` is a fixed time coming round again after the clocks went back."""
+        return self.fixed_time and local.fold == 1
+
+    def ticks(self, after: datetime, zone: ZoneInfo) -> Iterator[datetime]:
+        """The moments at which it does work, in UTC."""
+        # With a field for seconds, CronSim follows the wall clock as Temporal does: a skipped time never fires.
+        for local in CronSim(f"0 {self.expression}", after.astimezone(zone)):
+            moment = local.astimezone(UTC)
+            if moment > after and not self.repeats(moment.astimezone(zone)):
+                yield moment
+
+    def first_skipped(self, after: datetime, zone: ZoneInfo) -> datetime | None:
+        """A fixed time in the coming years that the clocks jump over, so that it does not fire."""
+        if not self.fixed_time:
+            return None
+        for day in range(8 * 366):
+            start = after.astimezone(UTC) + timedelta(days=day)
+            before, later = start.astimezone(zone), (start + timedelta(days=1)).astimezone(zone)
+            if later.replace(tzinfo=None) - before.replace(tzinfo=None) > timedelta(days=1):
+                for local in (before + timedelta(minutes=minute) for minute in range(26 * 60)):
+                    if self.matches(local) and local.astimezone(UTC).astimezone(zone) != local:
+                        return local.replace(second=0, microsecond=0)
+        return None
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        advice = suggest(name.title(), available_timezones())
+        advice = advice if advice.startswith("Did") else "Write one such as `Europe/Istanbul` or `UTC`."
+        raise InvalidInput(f"`{clip(name, 60)}` is not an IANA time zone. {advice}") from None
+
+
+def tick_is_due(triggers: Iterable["Trigger"], default_zone: str, scheduled_at: datetime, now: datetime) -> bool:
+    """Whether a tick that Temporal started should do work.
+
+    Temporal fires a repeated DST time twice, and goes on starting ticks while no worker is there to take them.
+    """
+    schedules = [
+        (Cron.parse(trigger.schedule), zone_named(trigger.timezone or default_zone))
+        for trigger in triggers
+        if trigger.schedule
+    ]
+    clocks = [(cron, scheduled_at.astimezone(zone)) for cron, zone in schedules]
+    repeats = [cron.repeats(local) for cron, local in clocks if local.second == 0 and cron.matches(local)]
+    if repeats and all(repeats):
+        return False
+    following = (next(cron.ticks(scheduled_at, zone), None) for cron, zone in schedules)
+    return not any(tick and tick <= now for tick in following)

@@ -1,0 +1,1 @@
+"""Users' own Python functions: loading them from a snapshot, and calling them."""

@@ -1,0 +1,148 @@
+"""Importing functions from a snapshot, never from the folder.
+
+Each snapshot is a package of its own in `sys.modules`, named by its content. Its modules get an `__import__` that
+looks in the snapshot first, so `import helpers` works in them and means nothing anywhere else.
+"""
+
+import builtins
+import importlib
+import inspect
+import linecache
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import Any
+
+from flowbound.core.data import clip, suggest
+from flowbound.core.release import Snapshot
+from flowbound.errors import FlowboundError, NotFound
+
+FOLDER = "functions"
+_PACKAGE_PREFIX = "flowbound_functions_"
+_MOUNTING = threading.Lock()
+
+
+class ImportFailed(FlowboundError):
+    """A module in `functions/` raised while it was imported."""
+
+    def __init__(self, file: str, line: int, cause: str) -> None:
+        super().__init__(f"{file}:{line}: {cause}")
+        self.file, self.line, self.cause = file, line, cause
+
+
+def load_function(snapshot: Snapshot, name: str) -> Callable[..., Any]:
+    """The function that `module.function` names. Raises NotFound or ImportFailed."""
+    module_name, _, attribute = name.rpartition(".")
+    package = _mount(snapshot)
+    if module_name not in package.modules:
+        wanted = f"{FOLDER}/{module_name.replace('.', '/')}.py"
+        raise NotFound(f"There is no {wanted} for `{name}`. {suggest(module_name, package.modules)}")
+    # Versions of a file share one name in tracebacks, so the lines shown are those of the version in use.
+    linecache.cache.update(package.lines)
+    file = package.file_of(module_name)
+    try:
+        module = importlib.import_module(f"{package.name}.{module_name}")
+    except (Exception, SystemExit) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else str(error)
+        cause = clip(f"{type(error).__name__}: {cause.replace(package.name, FOLDER)}", 500)
+        raise ImportFailed(*(locate(error) or (file, 1)), cause) from error
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        own = [key for key, value in inspect.getmembers(module, inspect.isfunction) if not key.startswith("_")]
+        raise NotFound(f"{file} has no function `{attribute}`. {suggest(attribute, own)}")
+    return function  # type: ignore[no-any-return]
+
+
+def locate(error: BaseException) -> tuple[str, int] | None:
+    """The innermost file and line of users' code that `error` passed through."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+    return next((place for place in reversed(places) if place[0].startswith(f"{FOLDER}/")), None)
+
+
+def module_paths(snapshot: Snapshot) -> dict[str, str | None]:
+    """The path of each module by its dotted name. A folder without `__init__.py` has none."""
+    modules: dict[str, str | None] = {}
+    # A package comes last, to win over a module of the same name as it does in Python.
+    for path in sorted(snapshot.files, key=lambda path: path.endswith("__init__.py")):
+        parts = path.removesuffix(".py").split("/")
+        for depth in range(1, len(parts)):
+            modules.setdefault(".".join(parts[:depth]), None)
+        if name := ".".join(parts[:-1] if parts[-1] == "__init__" else parts):
+            modules[name] = path
+    return modules
+
+
+class _Package(Loader):
+    def __init__(self, name: str, snapshot: Snapshot) -> None:
+        self.name = name
+        self.modules = module_paths(snapshot)
+        self._sources = {f"{FOLDER}/{path}": source for path, source in snapshot.files.items()}
+        self.lines = {file: (len(text), None, text.splitlines(True), file) for file, text in self._sources.items()}
+        self._builtins = vars(builtins) | {"__import__": self._import}
+
+    def file_of(self, module: str) -> str:
+        return f"{FOLDER}/{self.modules[module] or module.replace('.', '/') + '/__init__.py'}"
+
+    def spec(self, module: str) -> ModuleSpec | None:
+        if module not in self.modules:
+            return None
+        file = self.file_of(module)
+        spec = ModuleSpec(f"{self.name}.{module}", self, origin=file, is_package=file.endswith("/__init__.py"))
+        spec.has_location = True
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        file = str(module.__file__)
+        vars(module)["__builtins__"] = self._builtins
+        exec(compile(self._sources.get(file, ""), file, "exec", dont_inherit=True), vars(module))
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
+        top, dot, rest = name.partition(".")
+        # functions/stripe.py that says `import stripe` means the installed library, not itself.
+        is_itself = not dot and (globals or {}).get("__file__") == f"{FOLDER}/{name}.py"
+        if level == 0 and name in self.modules and not is_itself:
+            inside, bound = f"{self.name}.{name}", f"{self.name}.{top}"
+        elif level == 0 and top == FOLDER:
+            inside, bound = f"{self.name}{dot}{rest}", self.name
+        else:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(inside, globals, locals, fromlist)
+        return module if fromlist else sys.modules[bound]
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: object, target: object = None) -> ModuleSpec | None:
+        root, _, module = fullname.partition(".")
+        package = _mounted(root) if root.startswith(_PACKAGE_PREFIX) else None
+        return package.spec(module) if package else None
+
+
+def _mounted(name: str) -> _Package | None:
+    loader = getattr(sys.modules.get(name), "__loader__", None)
+    return loader if isinstance(loader, _Package) else None
+
+
+def _mount(snapshot: Snapshot) -> _Package:
+    name = _PACKAGE_PREFIX + snapshot.id
+    with _MOUNTING:
+        if package := _mounted(name):
+            return package
+        if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+            sys.meta_path.insert(0, _Finder())
+        package = _Package(name, snapshot)
+        sys.modules[name] = module_from_spec(ModuleSpec(name, package, is_package=True))
+        return package
