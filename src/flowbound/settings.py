@@ -1,10 +1,14 @@
 """Where Temporal and the database are, for the workspace at hand."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, BeforeValidator, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from flowbound.core.data import explain
+from flowbound.errors import InvalidInput
+from flowbound.locks import is_held
 
 LOCAL_STATE = ".flowbound"
 
@@ -20,23 +24,44 @@ class DevAddresses(BaseModel):
     def path(folder: Path) -> Path:
         return folder / LOCAL_STATE / "dev.json"
 
+    @staticmethod
+    def lock_path(folder: Path) -> Path:
+        return folder / LOCAL_STATE / "dev.lock"
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """None unless `dev` is running there now. One that was killed leaves its file behind, but not its lock."""
+        try:
+            return cls.model_validate_json(cls.path(folder).read_bytes()) if is_held(cls.lock_path(folder)) else None
+        except FileNotFoundError:
+            return None
+
 
 class Settings(BaseSettings):
     """Each is read from the variable `FLOWBOUND_<NAME>`. Temporal's own `TEMPORAL_*` variables apply as well."""
 
     model_config = SettingsConfigDict(env_prefix="FLOWBOUND_", env_ignore_empty=True)
 
+    workspace_name: str | None = None
+    """Which workspace a process serves when it has no folder."""
     database_url: SecretStr | None = None
     temporal_address: str | None = None
     temporal_ui_url: str | None = None
+    temporal_binary: Path | None = None
+    """The `temporal` program that `dev` and `demo` run."""
     public_url: str | None = None
     """Where people reach the pages. Links in notifications begin with it."""
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+    log_format: Literal["console", "json"] = "console"
 
     @classmethod
     def for_folder(cls, folder: Path) -> Self:
         """The environment's settings, with a `flowbound dev` that runs in `folder` taking precedence."""
-        dev = DevAddresses.path(folder)
-        settings = cls(**DevAddresses.model_validate_json(dev.read_bytes()).model_dump()) if dev.exists() else cls()
+        dev = DevAddresses.find(folder)
+        try:
+            settings = cls(**dev.model_dump()) if dev else cls()
+        except ValidationError as error:
+            raise InvalidInput(f"A FLOWBOUND_ variable is wrong: {explain(error)}") from None
         if settings.database_url is None:
             settings.database_url = SecretStr(f"sqlite:///{folder.resolve() / LOCAL_STATE / 'flowbound.db'}")
         return settings

@@ -1,0 +1,3 @@
+from flowbound.cli import main
+
+main()

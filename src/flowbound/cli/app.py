@@ -1,0 +1,23 @@
+"""The list of commands."""
+
+from collections.abc import Sequence
+
+import typer
+
+from flowbound.cli.plumbing import Command, common_options, register
+
+GROUPS: dict[str, Sequence[Command]] = {}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    app = typer.Typer(
+        help="AI agents that work together unattended, inside limits they cannot outrun.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(common_options)
+    for title, commands in GROUPS.items():
+        for command in commands:
+            register(app, command, title)
+    app(arguments, prog_name="flowbound")

@@ -1,0 +1,38 @@
+"""Showing text that others wrote, without letting it drive the terminal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
+
+# Control characters but for tab and newline, marks that reorder a line, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0]).strip("'"), value)
+
+
+def text(value: object, style: str = "") -> Text:
+    """`value` as it is: neither Rich's markup nor an escape sequence in it has any effect."""
+    from rich.text import Text
+
+    return Text(printable(str(value)), style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None.") -> RenderableType:
+    """The first column is never wrapped or cut, so that an id in it can be copied."""
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for position, heading in enumerate(headings):
+        grid.add_column(text(heading), no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text("" if cell is None else cell) for cell in row))
+    return grid if grid.row_count else text(empty)

@@ -1,0 +1,49 @@
+"""One log for a process, on standard error. Values bound with `structlog.contextvars` appear on every line."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+from flowbound.settings import Settings
+
+# These log the addresses they call, and the address of a channel is a secret.
+_SILENCED = ("aiohttp.client", "anthropic", "apprise", "httpcore", "httpcore2", "httpx", "httpx2", "openai", "urllib3")
+_WARNINGS_ONLY = ("aiohttp", "alembic", "asyncio", "markdown_it", "sqlalchemy")
+
+
+def configure(settings: Settings) -> None:
+    """Send structlog's lines and the standard library's through the same renderer."""
+    enrich: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso" if settings.log_format == "json" else "%Y-%m-%d %H:%M:%S"),
+    ]
+    structlog.configure(
+        processors=[structlog.stdlib.filter_by_level, *enrich, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.stdlib.BoundLogger,
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*enrich, structlog.stdlib.add_logger_name],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *_renderer(settings)],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
+    logging.captureWarnings(True)
+    for name in _SILENCED:
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    for name in _WARNINGS_ONLY:
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def _renderer(settings: Settings) -> list[Processor]:
+    # Both write plain tracebacks. The richer ones print local variables, which may hold secrets.
+    if settings.log_format == "json":
+        return [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    return [
+        structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
+    ]

@@ -1,0 +1,70 @@
+"""The real services that tests run on: one Temporal server for each test process, and a database for each test."""
+
+import os
+from contextlib import closing, contextmanager
+
+import pytest
+from temporalio.client import Client
+
+from flowbound.dev.temporal import TemporalServer
+from flowbound.store.database import Database
+from support.postgres import running_postgres
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="run only the tests that use the store, on PostgreSQL")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--postgres"):
+        config.hook.pytest_deselected(items=[item for item in items if "new_database_url" not in item.fixturenames])
+        items[:] = [item for item in items if "new_database_url" in item.fixturenames]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_services():
+    """A developer's own settings must not point a test at a real server or database."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("FLOWBOUND_", "TEMPORAL_")) and name != "FLOWBOUND_TEMPORAL_BINARY":
+                patch.delenv(name)
+        patch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+        yield
+
+
+@pytest.fixture(scope="session")
+async def temporal_server(tmp_path_factory):
+    async with TemporalServer(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+async def temporal(temporal_server):
+    return await Client.connect(temporal_server.address)
+
+
+@pytest.fixture(scope="session")
+def new_database_url(request, tmp_path_factory):
+    """`with new_database_url() as url` gives an empty database, for fixtures of any scope."""
+
+    @contextmanager
+    def sqlite():
+        yield f"sqlite:///{tmp_path_factory.mktemp('store') / 'flowbound.db'}"
+
+    if request.config.getoption("--postgres"):
+        with running_postgres() as server:
+            yield server.database
+    else:
+        yield sqlite
+
+
+@pytest.fixture
+def database_url(new_database_url):
+    with new_database_url() as url:
+        yield url
+
+
+@pytest.fixture
+def database(database_url):
+    with closing(Database.open(database_url)) as database:
+        yield database
