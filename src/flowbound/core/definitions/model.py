@@ -1,8 +1,12 @@
 """A language model: where it is, and what it costs."""
 
-from pydantic import Field
+from typing import Self
 
-from flowbound.core.definitions.base import Attempts, Credits, Definition, EnvName, Seconds
+from pydantic import Field, JsonValue, model_validator
+
+from flowbound.core.definitions.base import Attempts, Credits, Definition, EnvName, Name, Seconds, ToolName
+
+SCRIPTED = "scripted"
 
 
 class Price(Definition):
@@ -10,9 +14,27 @@ class Price(Definition):
     output: Credits
 
 
+class ScriptedCall(Definition):
+    tool: ToolName
+    args: dict[str, JsonValue] = {}
+
+
+class ScriptedReply(Definition):
+    say: str | None = None
+    call: tuple[ScriptedCall, ...] = ()
+    when: str | None = Field(None, min_length=1)
+    """Replies with the same `when` are one script, for conversations whose opening message contains this text."""
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if self.say is None and not self.call:
+            raise ValueError("a scripted reply needs `say`, `call` or both")
+        return self
+
+
 class Model(Definition):
     provider: str
-    """`openai` for any Chat Completions server, `anthropic`, `scripted`, or another that Pydantic AI knows."""
+    """`openai` for any Chat Completions server, `anthropic`, `google`, `groq`, `mistral` or `scripted`."""
     model: str = ""
     base_url: str | None = None
     api_key_env: EnvName | None = None
@@ -22,3 +44,14 @@ class Model(Definition):
     """Credits for 1,000 tokens. Needed only where the price is not known."""
     attempts: Attempts = 3
     timeout_seconds: Seconds = 120
+    replies: dict[Name, tuple[ScriptedReply, ...]] = {}
+    """For the `scripted` provider: what each agent answers, in order."""
+
+    @property
+    def is_scripted(self) -> bool:
+        return self.provider == SCRIPTED
+
+    @property
+    def label(self) -> str:
+        """What to call it in front of people. A script never passes for a real model."""
+        return SCRIPTED if self.is_scripted else f"{self.provider}:{self.model}"

@@ -1,0 +1,1 @@
+"""Messages to the outside: their text, and their delivery."""

@@ -1,0 +1,84 @@
+"""Why a request to a model failed, whether to try again, and whether it may have been billed."""
+
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from pydantic_ai import exceptions as ai
+
+from flowbound.core.data import clip, dig
+from flowbound.core.definitions.model import Model
+from flowbound.errors import FlowboundError
+from flowbound.models.providers import PROVIDERS, key_variable
+
+_PASSING_STATUSES = (408, 409, 425, 429)
+_GATEWAY_TIMEOUTS = (504, 524)
+
+
+class ModelFailure(FlowboundError):
+    """One attempt failed. `credits` is what to charge for it."""
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None, credits: Decimal = Decimal(0)
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.credits = credits
+
+
+def failure_from(error: Exception, model: Model, key: str | None, estimate: Decimal) -> ModelFailure:
+    """`estimate` is charged whenever the model may have done the work."""
+    host = urlsplit(model.base_url).netloc if model.base_url else PROVIDERS[model.provider].host
+    subject = f"The model {model.label} at {host}"
+    detail = _detail(error, key)
+    match error:
+        case ai.ModelHTTPError(status_code=status):
+            out_of_quota = isinstance(error, ai.ModelQuotaExceededError)
+            return ModelFailure(
+                f"{subject} answered {status}: {detail}. {_advice(error, model)}",
+                retryable=(status >= 500 or status in _PASSING_STATUSES) and not out_of_quota,
+                retry_after=error.retry_after,
+                credits=estimate if status in _GATEWAY_TIMEOUTS or error.in_stream else Decimal(0),
+            )
+        case ai.ModelConnectionError(phase="connect" | "pool"):
+            advice = "Check `base_url`, and that the server is running."
+            return ModelFailure(f"{subject} could not be reached: {detail}. {advice}", retryable=True)
+        case TimeoutError() | ai.ModelTimeoutError():
+            cause = f"timed out after {model.timeout_seconds:g} seconds. If it needs longer, raise `timeout_seconds`."
+        case ai.ModelConnectionError():
+            cause = f"dropped the connection: {detail}. Try again later."
+        case ai.ContentFilterError():
+            return ModelFailure(f"{subject} withheld its reply: {detail}. Change the prompt.", credits=estimate)
+        case ai.UserError():
+            return ModelFailure(f"{subject} cannot take this request: {detail}. Choose another model.")
+        case _:
+            cause = f"sent a reply that could not be read: {detail}. Check `provider` and `base_url`."
+    return ModelFailure(f"{subject} {cause}", retryable=True, credits=estimate)
+
+
+def _advice(error: ai.ModelHTTPError, model: Model) -> str:
+    if isinstance(error, ai.ModelQuotaExceededError):
+        return "The account is out of quota: check its billing."
+    if isinstance(error, ai.ModelContextWindowExceededError) or error.status_code == 413:
+        return "The conversation is too long: have tools return less, or choose a model with a larger context."
+    if error.status_code in (401, 403):
+        if variable := key_variable(model):
+            return f"The key was refused: check the variable {variable}."
+        return "The server wants a key: put it in a variable, and name that in `api_key_env`."
+    if error.status_code == 429:
+        return "It is rate limited: lower `concurrency`, or raise the model's `attempts`."
+    if error.status_code >= 500:
+        return "The fault is the server's: try again later."
+    return "Check the model's `model`, `base_url` and `max_output_tokens`."
+
+
+def _detail(error: Exception, key: str | None) -> str:
+    body = getattr(error, "body", None)
+    said = dig(body, "error.message") or dig(body, "message")
+    if not said and isinstance(error, ai.ModelHTTPError):
+        said = body or "no reason given"
+    text = str(said or getattr(error, "message", None) or error) or type(error).__name__
+    if key:
+        text = text.replace(key, "[key]").replace(repr(key)[1:-1], "[key]")
+    printable = "".join(character if character.isprintable() else " " for character in text[:1000])
+    return clip(" ".join(printable.split()), 300).rstrip(".")
