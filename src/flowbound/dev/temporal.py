@@ -113,7 +113,7 @@ class TemporalServer:
         self._state.mkdir(parents=True, exist_ok=True)
         with self.log.open("wb") as log:
             self._process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _TETHER, "sh", binary, *self._arguments(port, ui_port)),
+                *("/bin/sh", "-c", _TETHER, "sh", str(binary), *self._arguments(port, ui_port)),
                 cwd=self._state,
                 stdin=PIPE,
                 stdout=PIPE,

@@ -1,0 +1,50 @@
+# Needs only Python 3.11 or later. Each target installs what it needs into .venv.
+
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do $$name $(NEW_ENOUGH) && echo $$name && break; done)
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test test-postgres lint format install constraints
+
+# ARGS passes options on, as in `make demo ARGS=--yes` and `make test ARGS=tests/core`.
+demo: $(VENV)/.installed
+	@$(BIN)/flowbound demo $(ARGS)
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-postgres: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --postgres $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+install: $(VENV)/.installed-dev
+
+# Pins what pyproject.toml asks for, keeping the versions that are pinned already.
+constraints: install
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--quiet --no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Flowbound needs Python 3.11 or later. Name yours with PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Flowbound into $(VENV) ..." >&2
+	@$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Flowbound and its development tools into $(VENV) ..." >&2
+	@$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.installed
