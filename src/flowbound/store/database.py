@@ -95,14 +95,14 @@ def lock(connection: sa.Connection, *name: str) -> None:
         connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))"), {"name": compact(name)})
 
 
-def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def insert_for(dialect: str, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT clauses."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def put(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
     """Insert a row, or overwrite the given columns of the one with the same primary key."""
-    statement = insert(connection, table).values(row)
+    statement = insert_for(connection.dialect.name, table).values(row)
     connection.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=row))
 
 

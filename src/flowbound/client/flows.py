@@ -1,0 +1,201 @@
+"""The typed client."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any, Self, TypeVar
+from uuid import uuid4
+
+from pydantic import BaseModel, ValidationError
+from temporalio.client import (
+    Client,
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+    WorkflowQueryRejectedError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from flowbound.client.connection import connect
+from flowbound.core import names
+from flowbound.core.data import explain, plain
+from flowbound.core.requests import MAX_INPUT_BYTES, Decision, Start
+from flowbound.core.views import FlowView
+from flowbound.errors import FlowboundError, InvalidInput, NotFound, Refused, Unavailable
+
+Request = TypeVar("Request", bound=BaseModel)
+
+# How soon another worker takes over a workflow task whose worker died.
+_TASK_TIMEOUT = timedelta(seconds=5)
+
+
+class FlowClient:
+    """The flows of one workspace. Every failure is a `FlowboundError`.
+
+    Any `temporalio` client will do, whatever its data converter: all payloads are plain JSON.
+    """
+
+    def __init__(self, temporal: Client, workspace: str, *, timeout: float = 10) -> None:
+        self.temporal = temporal
+        self.workspace = workspace
+        self._timeout = timeout
+
+    @classmethod
+    async def connect(cls, workspace: str, address: str | None = None) -> Self:
+        return cls(await connect(address), workspace)
+
+    async def start(self, request: Start, *, idempotency_key: str | None = None) -> str:
+        """Start a flow and return its id. The same key gives the same flow for as long as Temporal keeps it."""
+        target = request.automation or request.event or request.space or request.agent or ""
+        unique = (
+            uuid4().hex if idempotency_key is None else sha256(repr((target, idempotency_key)).encode()).hexdigest()
+        )
+        flow_id = f"{self.workspace[:40]}-{unique[:20]}"
+        payload = plain(request.model_dump(exclude_defaults=True), "the input", 3 * MAX_INPUT_BYTES // 2)
+        async with self._calling(flow_id, needs_worker=False):
+            with suppress(WorkflowAlreadyStartedError):
+                await self.temporal.start_workflow(
+                    names.WORKFLOW,
+                    payload,
+                    id=flow_id,
+                    task_queue=names.task_queue(self.workspace),
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    task_timeout=_TASK_TIMEOUT,
+                    static_summary=f"{'Test of ' if request.test else ''}`{target.replace('`', '')[:100]}`",
+                    request_eager_start=True,
+                )
+        return flow_id
+
+    async def run(self, automation: str, input: Any = None, *, idempotency_key: str | None = None) -> str:
+        """Run `agent.automation` now."""
+        request = _build(Start, automation=automation, input={} if input is None else input)
+        return await self.start(request, idempotency_key=idempotency_key)
+
+    async def emit(
+        self, event: str, data: Mapping[str, Any], *, dedupe_key: str | None = None, idempotency_key: str | None = None
+    ) -> str:
+        """Publish `agent.event` from outside."""
+        request = _build(Start, event=event, data=data, dedupe_key=dedupe_key)
+        return await self.start(request, idempotency_key=idempotency_key)
+
+    async def say(self, space: str, text: str, *, by: str, idempotency_key: str | None = None) -> str:
+        """Say something in a space, as member `by`."""
+        return await self.start(_build(Start, space=space, text=text, by=by), idempotency_key=idempotency_key)
+
+    async def tell(
+        self, agent: str, text: str, *, customer: str, name: str | None = None, idempotency_key: str | None = None
+    ) -> str:
+        """Pass a customer's message to an agent. `customer` is your own id for them, and `name` their name."""
+        request = _build(Start, agent=agent, text=text, customer=customer, customer_name=name)
+        return await self.start(request, idempotency_key=idempotency_key)
+
+    async def get(self, flow_id: str) -> FlowView:
+        """The flow as it is now. For an open flow this needs a worker."""
+        handle = self.temporal.get_workflow_handle(flow_id)
+        async with self._calling(flow_id):
+            while True:
+                try:
+                    state = await handle.query(names.STATE_QUERY, reject_condition=QueryRejectCondition.NOT_OPEN)
+                except WorkflowQueryRejectedError:
+                    state = await handle.result()
+                if state is not None:
+                    return FlowView.model_validate(state)
+                await asyncio.sleep(0.05)
+
+    async def watch(self, flow_id: str) -> AsyncIterator[FlowView]:
+        """The flow each time it is seen to have changed, until it ends."""
+        seen, pause = None, 0.02
+        while seen is None or seen.ended_at is None:
+            if (flow := await self.get(flow_id)) != seen:
+                yield (seen := flow)
+            if flow.ended_at is None:
+                await asyncio.sleep(pause := min(pause * 1.5, 1))
+
+    async def wait(self, flow_id: str) -> FlowView:
+        """The flow, once it has ended or waits only for approval."""
+        async for flow in self.watch(flow_id):
+            if flow.status != "running":
+                break
+        return flow
+
+    async def result(self, flow_id: str) -> FlowView:
+        """The flow, once it has ended, however long that takes."""
+        async with self._calling(flow_id, bounded=False):
+            return FlowView.model_validate(await self.temporal.get_workflow_handle(flow_id).result())
+
+    async def decide(self, flow_id: str, decision: Decision) -> FlowView:
+        """Deliver a decision, and return the flow with it applied. Raises Refused if it changed nothing."""
+        handle = self.temporal.get_workflow_handle(flow_id)
+        async with self._changing(flow_id):
+            return FlowView.model_validate(await handle.execute_update(names.DECIDE, _payload(decision)))
+
+    async def send_decision(self, flow_id: str, decision: Decision) -> None:
+        """Leave a decision with Temporal. It needs no worker, so it cannot say whether the decision stands."""
+        async with self._changing(flow_id, needs_worker=False):
+            await self.temporal.get_workflow_handle(flow_id).signal(names.DECIDE, _payload(decision))
+
+    async def approve(
+        self, flow_id: str, approval: str, *, by: str, comment: str | None = None, args: Mapping[str, Any] | None = None
+    ) -> FlowView:
+        decision = _build(Decision, approval=approval, approved=True, by=by, comment=comment, args=args)
+        return await self.decide(flow_id, decision)
+
+    async def reject(self, flow_id: str, approval: str, *, by: str, comment: str | None = None) -> FlowView:
+        return await self.decide(flow_id, _build(Decision, approval=approval, approved=False, by=by, comment=comment))
+
+    async def stop(self, flow_id: str) -> None:
+        """Ask a flow to cancel its runs and end. `result` waits until it has."""
+        async with self._changing(flow_id, needs_worker=False):
+            await self.temporal.get_workflow_handle(flow_id).signal(names.STOP)
+
+    @asynccontextmanager
+    async def _changing(self, flow_id: str, *, needs_worker: bool = True) -> AsyncIterator[None]:
+        try:
+            async with self._calling(flow_id, needs_worker=needs_worker):
+                yield
+        except NotFound:
+            # Temporal gives the same answer for a flow that has ended as for one that never was.
+            async with self._calling(flow_id, needs_worker=False):
+                await self.temporal.get_workflow_handle(flow_id).describe()
+            raise Refused(f"Flow {flow_id} has ended.") from None
+
+    @asynccontextmanager
+    async def _calling(self, flow_id: str, *, needs_worker: bool = True, bounded: bool = True) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._timeout if bounded else None):
+                yield
+        except (WorkflowFailureError, WorkflowUpdateFailedError) as error:
+            raise _failure(flow_id, error.cause) from None
+        except WorkflowQueryFailedError as error:
+            raise FlowboundError(f"Flow {flow_id} cannot be read: {error.message}") from None
+        except (RPCError, TimeoutError, RuntimeError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
+            if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+                about_namespace = error.message.startswith("Namespace")
+                raise NotFound(error.message if about_namespace else f"There is no flow {flow_id}.") from None
+            address = self.temporal.service_client.config.target_host
+            advice = f" Is a worker running for `{self.workspace}`?" if needs_worker else ""
+            raise Unavailable(f"No answer from Temporal at {address}: {str(error) or 'timed out'}.{advice}") from None
+
+
+def _failure(flow_id: str, cause: BaseException | None) -> FlowboundError:
+    if isinstance(cause, ApplicationError) and cause.type == names.BAD_START:
+        return InvalidInput(cause.message)
+    if isinstance(cause, ApplicationError) and cause.type == names.DECISION_REFUSED:
+        return Refused(cause.message)
+    return Refused(f"Flow {flow_id} has ended without a result: {cause}")
+
+
+def _build(model: type[Request], **fields: Any) -> Request:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+def _payload(decision: Decision) -> Any:
+    return plain(decision.model_dump(exclude_defaults=True), "the decision", MAX_INPUT_BYTES)

@@ -1,0 +1,1 @@
+"""One flow as a state machine. `machine` is the way in; the other modules each hold one group of its rules."""

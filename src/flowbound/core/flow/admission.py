@@ -1,0 +1,119 @@
+"""Whether a run may start: the loop guard first, then the limits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+
+from flowbound.core.flow import budget
+from flowbound.core.flow.outcomes import Arrival
+from flowbound.core.flow.state import FlowState, Run, Stage
+from flowbound.core.flow.values import place_id
+from flowbound.core.views import SkipReason, StopReason
+
+
+def run_id(cause: str, target: str) -> str:
+    return place_id(cause, target)
+
+
+def admit_all(
+    state: FlowState, arrivals: Sequence[Arrival], parents: Sequence[Run], *, own: str | None = None
+) -> list[Run]:
+    """Admit or skip what `parents` caused. `own` names an automation that goes on after its own approval."""
+    if not arrivals:
+        return []
+    chain = chain_of(state, parents) - {own}
+    crowd = Counter(arrival.target for arrival in arrivals)
+    runs = []
+    for arrival in arrivals:
+        run = new_run(state, arrival, parents)
+        run.todo = _stages(state, run, arrival, crowded=crowd[arrival.target] > 1)
+        if run.automation and run.name in chain:
+            skip(state, run, "loop")
+        else:
+            admit(state, run, state.plan(run).credits + (arrival.runner_credits or 0))
+        runs.append(run)
+    return runs
+
+
+def new_run(state: FlowState, arrival: Arrival, parents: Sequence[Run]) -> Run:
+    agent, _, automation = arrival.target.partition(".")
+    parent = max(reversed(parents), key=lambda run: run.step, default=None)
+    hop = arrival.via in ("trigger", "approval")
+    run = Run(
+        id=run_id(arrival.cause, arrival.target),
+        position=state.next_serial(),
+        agent=agent,
+        automation=automation or None,
+        parent=parent.id if parent else None,
+        after=tuple(run.id for run in parents) if len(parents) > 1 else (),
+        step=parent.step + hop if parent else 0,
+        cause=arrival.cause,
+        trigger=arrival.trigger,
+        lane=arrival.lane,
+        via=arrival.via,
+        callers=arrival.callers,
+        chain=arrival.chain,
+        started_at=state.now,
+    )
+    state.runs[run.id] = run
+    return run
+
+
+def admit(state: FlowState, run: Run, cost: Decimal) -> None:
+    totals = state.totals
+    if limit := totals.stop_reason or _limit_passed(state, run, cost):
+        state.stop(limit)
+        skip(state, run, "flow_limit")
+        return
+    totals.run_count += 1
+    totals.steps = max(totals.steps, run.step)
+    paid = cost if budget.fit(state, cost) == "now" else Decimal(0)
+    budget.charge(state, run, run.agent, paid)
+    run.unpaid = cost - paid
+    state.starting.append(run.id)
+
+
+def withdraw(state: FlowState, run: Run, reason: SkipReason) -> None:
+    """Skip a run that was admitted but has done nothing. It then counts for nothing."""
+    budget.charge(state, run, run.agent, -run.credits)
+    skip(state, run, reason)
+    state.totals.run_count -= 1
+    state.totals.steps = max((run.step for run in state.runs.values() if run.status != "skipped"), default=0)
+
+
+def skip(state: FlowState, run: Run, reason: SkipReason) -> None:
+    run.status, run.skip_reason, run.ended_at = "skipped", reason, state.now
+    run.todo, run.in_slot = [], False
+    state.touch(run)
+
+
+def chain_of(state: FlowState, runs: Sequence[Run]) -> set[str]:
+    """The automations behind whatever these runs cause, their own included."""
+    chain: set[str] = set()
+    seen: set[str] = set()
+    unvisited = list(runs)
+    while unvisited:
+        run = unvisited.pop()
+        if run.id not in seen:
+            seen.add(run.id)
+            chain.update(run.chain, [run.name] if run.automation else [])
+            unvisited += [state.runs[earlier] for earlier in run.after or [run.parent] if earlier]
+    return chain
+
+
+def _limit_passed(state: FlowState, run: Run, cost: Decimal) -> StopReason | None:
+    limits = state.ref.limits
+    if run.step > limits.steps:
+        return "steps"
+    if state.totals.run_count >= limits.runs:
+        return "runs"
+    return "credits" if budget.fit(state, cost) == "never" else None
+
+
+def _stages(state: FlowState, run: Run, arrival: Arrival, *, crowded: bool) -> list[Stage]:
+    if not run.automation:
+        return ["turn" if arrival.runner_credits is None else "runner", "post"]
+    stages = list(state.plan(run).stages)
+    # Functions take their own slot, which saves an activity. Parallel ones would race for their place in line.
+    takes_own_slot = "quick" in stages or ("functions" in stages and not crowded)
+    return stages if state.ref.test or takes_own_slot else ["claim", *stages]

@@ -1,0 +1,248 @@
+"""The flow's state machine. Tell it what happened; ask it what to do. It alone decides limits, loops and status."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from flowbound.core.flow import admission, approvals, budget, joins, runs, turns
+from flowbound.core.flow.messages import Opened
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import Answer, FlowState, Run, Step
+from flowbound.core.requests import Decision
+from flowbound.core.views import FlowStatus, StopReason, amount
+
+DETAILS_BYTES = 256 * 1024
+_SLOT_POLL = timedelta(seconds=10)
+
+
+def begin(opened: Opened, now: datetime) -> FlowState:
+    state = FlowState(ref=opened.ref, now=now, plans=opened.plans, heard=opened.heard)
+    if not opened.ref.only:
+        state.joins = [name for name, plan in opened.plans.items() if plan.joins]
+    _remember(state, opened.outcome)
+    admission.admit_all(state, opened.outcome.arrivals, [])
+    _settle(state)
+    return state
+
+
+def tick(state: FlowState, now: datetime) -> None:
+    """Let time pass. The caller cancels the flow once `state.now` reaches its deadline."""
+    if now > state.now and not state.ended:
+        state.now = now
+        if now < state.ref.deadline:
+            _settle(state)
+
+
+def next_alarm(state: FlowState) -> datetime:
+    """When `tick` next has something to do."""
+    waits = (step.not_before for step in state.steps.values() if step.not_before and step.not_before > state.now)
+    return min([state.ref.deadline, *waits, *(approval.expires_at for approval in state.pending())])
+
+
+def ready(state: FlowState) -> list[Step]:
+    """The steps that may start now, oldest first."""
+    return [step for step in state.steps.values() if (step.funded or not step.cost) and _is_due(state, step)]
+
+
+def complete(state: FlowState, outcomes: Mapping[str, Outcome]) -> str | None:
+    """Apply what steps reported. Returns why a decision among them was refused, if one was."""
+    refusal = None
+    for step_id, outcome in outcomes.items():
+        refusal = _apply(state, state.steps.pop(step_id), outcome) or refusal
+    _settle(state)
+    return refusal
+
+
+def decide(state: FlowState, decision: Decision) -> str | None:
+    """Take a decision. Returns why it is refused, unless a `judge` step must tell."""
+    refusal = approvals.receive(state, decision)
+    _settle(state)
+    return refusal
+
+
+def interim(state: FlowState, step_id: str, outcome: Outcome) -> None:
+    """Take the requests for approval of a step that is still running."""
+    if (step := state.steps.get(step_id)) and step.run and outcome.details:
+        if not any(ask.id in state.approvals for ask in outcome.asks):
+            _remember(state, outcome)
+        approvals.open_all(state, outcome.asks, state.runs[step.run], outcome.details.step)
+        _settle(state)
+
+
+def wake(state: FlowState, run_id: str) -> None:
+    """A slot has come free for a run."""
+    for stage in ("claim", "functions"):
+        if step := state.steps.get(runs.stage_id(run_id, stage)):
+            step.woken, step.not_before = step.running, None
+
+
+def cancel(state: FlowState, reason: StopReason, last_words: Mapping[str, Outcome]) -> None:
+    """End the flow now. `last_words` says what each running step had done by then."""
+    state.stop(reason)
+    state.cancelled = True
+    for step_id, outcome in last_words.items():
+        if step_id in state.steps and (not outcome.lost or state.steps[step_id].kind == "model"):
+            _apply(state, state.steps.pop(step_id), outcome)
+    cause = "a person stopped the flow" if reason == "manual" else "the flow reached its hour limit"
+    for run in state.runs.values():
+        if run.ended_at is None:
+            run.error = run.error or f"cancelled: {cause}"
+            runs.end(state, run)
+    state.steps, state.turns, state.starting, state.joins, state.reserved = {}, {}, [], [], Decimal(0)
+    _settle(state)
+
+
+def _apply(state: FlowState, step: Step, outcome: Outcome) -> str | None:
+    if step.kind == "judge":
+        refusal = approvals.judged(state, step, state.approvals[step.approval or ""], outcome)
+        if refusal is None:
+            _remember(state, outcome)
+        return refusal
+    _remember(state, outcome)
+    if step.kind == "join":
+        parents = [run for run in joins.members(state, step.name or "") if run.status != "skipped"]
+        admission.admit_all(state, outcome.arrivals, parents)
+    elif outcome.retry_in is not None and step.kind != "model":
+        step.attempt, step.running = step.attempt + 1, False
+        step.not_before = state.now + timedelta(seconds=outcome.retry_in)
+        state.push(step)
+    elif step.kind == "announce":
+        _announced(state, step, outcome)
+    elif step.kind != "alert":
+        _worked(state, step, state.runs[step.run or ""], outcome)
+    return None
+
+
+def _announced(state: FlowState, step: Step, outcome: Outcome) -> None:
+    run = state.runs[step.run or ""]
+    if step.approval:
+        state.approvals[step.approval].event = outcome.event
+        state.touch(state.approvals[step.approval])
+    admission.admit_all(state, outcome.arrivals, [run], own=run.name if step.approval else None)
+
+
+def _worked(state: FlowState, step: Step, run: Run, outcome: Outcome) -> None:
+    """Apply a step of a run's own work."""
+    if outcome.slot == "busy":
+        admission.withdraw(state, run, "busy")
+        return
+    if outcome.slot == "queued":
+        _queue(state, step, run)
+        return
+    run.in_slot = run.in_slot and outcome.slot != "released"
+    approvals.open_all(state, outcome.asks, run, step.id)
+    started = admission.admit_all(state, outcome.arrivals, [run])
+    if step.turn:
+        _turn_step(state, step, outcome, started)
+        if run.id in state.turns:
+            return
+    else:
+        run.error, run.found_nothing = run.error or outcome.error, outcome.found_nothing
+        run.reply = step.id if outcome.final else run.reply
+        for approval in state.pending():
+            if approval.ask.blocking and approval.run == run.id:
+                approvals.expire(state, approval)
+    runs.advance(state, run)
+
+
+def _turn_step(state: FlowState, step: Step, outcome: Outcome, started: list[Run]) -> None:
+    turn = state.turns[step.turn or ""]
+    wait = next((arrival.wait_seconds for arrival in outcome.arrivals if arrival.wait_seconds), None)
+    if step.kind == "prepare":
+        turns.prepared(state, turn, outcome)
+    elif step.kind == "model":
+        turns.answered(state, turn, step, outcome)
+    elif any(run.status == "skipped" and not run.automation for run in started):
+        turns.resolve(state, step.id, Answer(note="Not delivered: the flow has reached a limit."))
+    elif wait:
+        asked = started[0]
+        asked.answers = step.id
+        until = state.now + timedelta(seconds=wait)
+        state.push(Step(id=step.id, kind="wait", run=step.run, turn=step.turn, name=asked.agent, not_before=until))
+    else:
+        turns.resolve(state, step.id, Answer(note=outcome.error) if outcome.error else Answer(step=step.id))
+
+
+def _queue(state: FlowState, step: Step, run: Run) -> None:
+    """Wait for a slot. A signal wakes the run; the timer, shared by all that wait, is for a signal that got lost."""
+    if step.kind == "functions":
+        run.todo.insert(0, "functions")
+    kind = "quick" if step.kind == "quick" else "claim"
+    poll = state.now + _SLOT_POLL - (state.now - state.ref.started_at) % _SLOT_POLL
+    state.push(Step(id=runs.stage_id(run.id, kind), kind=kind, run=run.id, not_before=None if step.woken else poll))
+
+
+def _settle(state: FlowState) -> None:
+    """Take every consequence that needs no activity, then work out the status."""
+    while True:
+        approvals.expire_due(state)
+        runs.start_ready(state)
+        if _fund_or_time_out(state):
+            continue
+        joins.fire_ready(state)
+        if state.totals.stop_reason and state.pending():
+            continue
+        if state.starting and not state.steps:
+            continue
+        if state.steps or state.pending() or not joins.fire_leftover(state):
+            break
+    if (status := _status(state)) != state.totals.status:
+        state.totals.status = status
+        state.touch()
+        if status in ("completed", "stopped"):
+            state.totals.ended_at = state.now
+            state.totals.quiet = status == "completed" and _came_to_nothing(state)
+
+
+def _fund_or_time_out(state: FlowState) -> bool:
+    """Fund the steps that fit. Returns true after ending one that never can, or a wait that is over."""
+    for step in state.steps.values():
+        if step.kind == "wait" and step.not_before and step.not_before <= state.now:
+            _apply(state, state.steps.pop(step.id), Outcome(error=f"Timed out: {step.name} has not answered yet."))
+            return True
+        if not step.cost or step.funded or not _is_due(state, step):
+            continue
+        run = state.runs[step.run or ""]
+        fit = budget.fit(state, step.cost)
+        if fit == "now":
+            budget.fund(state, step, run, state.turns[step.turn].agent if step.turn else run.agent)
+        elif fit == "never":
+            state.stop("credits")
+            what = "The next model call can cost" if step.kind == "model" else f"`{step.name}` costs"
+            left = amount(state.ref.limits.credits - state.totals.spent)
+            error = f"{what} {amount(step.cost)} credits, and the flow's credit limit leaves {left}."
+            _apply(state, state.steps.pop(step.id), Outcome(error=error))
+            return True
+    return False
+
+
+def _is_due(state: FlowState, step: Step) -> bool:
+    if step.running or step.kind == "wait" or step.behind in state.steps:
+        return False
+    return step.not_before is None or step.not_before <= state.now
+
+
+def _status(state: FlowState) -> FlowStatus:
+    pending = state.pending()
+    if not pending and not state.steps:
+        return "stopped" if state.totals.stop_reason else "completed"
+    blocked = {runs.stage_id(approval.run, "runner") for approval in pending if approval.ask.blocking}
+    idle = all(step.kind == "wait" or step.id in blocked for step in state.steps.values())
+    return "awaiting_approval" if idle else "running"
+
+
+def _came_to_nothing(state: FlowState) -> bool:
+    if not state.runs:
+        return state.ref.origin.kind == "schedule"
+    return not state.approvals and all(run.found_nothing and not run.error for run in state.runs.values())
+
+
+def _remember(state: FlowState, outcome: Outcome) -> None:
+    state.truncated |= outcome.truncated
+    if outcome.details:
+        size = len(outcome.details.encode().encode())
+        if state.details_bytes + size <= DETAILS_BYTES:
+            state.details.append(outcome.details)
+            state.details_bytes += size
+        else:
+            state.truncated = True

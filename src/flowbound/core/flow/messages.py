@@ -1,0 +1,114 @@
+"""What the workflow sends to activities: jobs to do, and changes for the store's read model."""
+
+from datetime import datetime
+
+from flowbound.core.flow import approvals, joins
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import Approval, FlowRef, FlowState, Plan, Run, Step, Totals, Turn
+from flowbound.core.flow.values import Value
+
+_ROWS_A_SAVE = 600
+_SKIPPED_RUNS_KEPT = 250
+
+
+class Opening(Value):
+    """A start, as it reached the workflow."""
+
+    request: str
+    key: str
+    id: str
+    started_at: datetime
+    scheduled_at: datetime | None = None
+
+
+class Opened(Value):
+    ref: FlowRef
+    plans: dict[str, Plan]
+    heard: tuple[str, ...] = ()
+    outcome: Outcome
+
+
+class Job(Value):
+    """A step, with the parts of the flow's state that it needs."""
+
+    step: Step
+    run: Run | None = None
+    turn: Turn | None = None
+    approval: Approval | None = None
+    members: tuple[Run, ...] = ()
+    """For a join, the runs that it follows."""
+    warning: str | None = None
+
+
+class Changes(Value):
+    revision: int
+    """Saves can arrive out of order, so a row is overwritten only by a later revision."""
+    totals: Totals | None = None
+    runs: tuple[Run, ...] = ()
+    approvals: tuple[Approval, ...] = ()
+
+
+class Batch(Value):
+    """The input of every activity but the first."""
+
+    flow: FlowRef
+    jobs: tuple[Job, ...] = ()
+    changes: Changes | None = None
+    room: int = 0
+    """How many bytes of details the workflow wants back for each job."""
+
+
+class Report(Value):
+    """The result of those activities. A job that is missing here is to be sent again."""
+
+    outcomes: dict[str, Outcome] = {}
+
+
+def job(state: FlowState, step: Step) -> Job:
+    run = state.runs.get(step.run or "")
+    approval = state.approvals.get(step.approval or (run and run.approval) or "")
+    return Job(
+        step=step,
+        run=run,
+        turn=state.turns.get(step.turn or ""),
+        approval=approval,
+        members=tuple(joins.members(state, step.name or "")) if step.kind == "join" else (),
+        warning=approvals.warning(state.ref, state.totals, approval, run) if approval and run else None,
+    )
+
+
+def take_changes(state: FlowState) -> Changes:
+    """What the store has not been told. After a very wide fan-out it takes several calls, and totals come last."""
+    # From the clock, so that it also rises across a crash or a reset, where a counter would start again.
+    state.revision = max(state.revision + 1, int(state.now.timestamp() * 1_000_000))
+    runs = [state.runs[run_id] for run_id in _take(state.unsaved_runs)]
+    asked = [state.approvals[approval_id] for approval_id in _take(state.unsaved_approvals)]
+    state.unsaved = bool(state.unsaved_runs or state.unsaved_approvals)
+    totals = None if state.unsaved else state.totals
+    return Changes(revision=state.revision, totals=totals, runs=tuple(runs), approvals=tuple(asked))
+
+
+def put_back(state: FlowState, changes: Changes) -> None:
+    """These changes may not have reached the store."""
+    state.touch()
+    for changed in (*changes.runs, *changes.approvals):
+        if not isinstance(changed, Run) or changed.id in state.runs:
+            state.touch(changed)
+
+
+def forget_skipped(state: FlowState) -> None:
+    """Only admitted runs are limited in number, so most skipped ones are left to the store once it has them."""
+    if len(state.runs) - state.totals.run_count > _SKIPPED_RUNS_KEPT:
+        skipped = [
+            run.id for run in state.runs.values() if run.status == "skipped" and run.id not in state.unsaved_runs
+        ]
+        for run_id in skipped[_SKIPPED_RUNS_KEPT:]:
+            del state.runs[run_id]
+            state.truncated = True
+
+
+def _take(unsaved: dict[str, None]) -> list[str]:
+    taken = list(unsaved)[:_ROWS_A_SAVE]
+    for name in taken:
+        del unsaved[name]
+    return taken

@@ -1,0 +1,253 @@
+"""All that a flow knows, as plain data, so that it can be carried across continue-as-new at any pause."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import Field
+
+from flowbound.core.definitions.automation import DEFAULT_ROUNDS
+from flowbound.core.flow.details import Details
+from flowbound.core.flow.outcomes import Ask
+from flowbound.core.flow.values import Stored, Value
+from flowbound.core.requests import Decision
+from flowbound.core.views import (
+    ApprovalStatus,
+    FlowLimits,
+    FlowStatus,
+    Origin,
+    Refusal,
+    RunStatus,
+    SkipReason,
+    StopReason,
+    Via,
+)
+
+StepKind = Literal[
+    "claim",  # take a concurrency slot
+    "functions",  # run the check and the action
+    "quick",  # the same, in the quick lane
+    "prepare",  # write the next model request and price it
+    "model",
+    "tool",
+    "runner",  # a whole turn of an outside coding agent
+    "notify",
+    "post",  # put a turn's reply into its conversation
+    "alert",  # tell a member of a request for approval
+    "judge",  # validate a decision
+    "announce",  # raise `approval.expired` or `run.failed`
+    "join",
+    "wait",  # for another agent's reply; it needs no activity
+]
+Stage = Literal["claim", "functions", "quick", "tool", "turn", "runner", "notify", "post"]
+
+
+class FlowRef(Value):
+    """What stays the same throughout a flow."""
+
+    key: str
+    """The workflow's first run id. Unlike `id`, it is never used again."""
+    id: str
+    workspace: str
+    release: str
+    origin: Origin
+    limits: FlowLimits
+    started_at: datetime
+    test: bool = False
+    only: bool = False
+
+    @property
+    def deadline(self) -> datetime:
+        return self.started_at + timedelta(hours=self.limits.hours)
+
+
+class Plan(Value):
+    """What the flow needs to know of an automation. Its text and code stay in the store."""
+
+    stages: tuple[Stage, ...] = ()
+    functions: str = ""
+    channel: str = ""
+    credits: Decimal = Decimal(0)
+    rounds: int = DEFAULT_ROUNDS
+    joins: tuple[tuple[str, ...], ...] = ()
+
+
+class Totals(Stored):
+    status: FlowStatus = "running"
+    stop_reason: StopReason | None = None
+    """Set as soon as a limit is met. The status follows once admitted runs have ended."""
+    steps: int = 0
+    run_count: int = 0
+    failed_runs: int = 0
+    spent: Decimal = Decimal(0)
+    overrun: Decimal = Decimal(0)
+    by_agent: dict[str, Decimal] = Field(default_factory=dict)
+    quiet: bool = False
+    refusals: list[Refusal] = Field(default_factory=list)
+    ended_at: datetime | None = None
+
+
+class Run(Stored):
+    id: str
+    position: int
+    agent: str
+    automation: str | None = None
+    """Its own name, without the agent's."""
+    parent: str | None = None
+    after: tuple[str, ...] = ()
+    step: int = 0
+    cause: str
+    trigger: str
+    lane: str = ""
+    via: Via = "trigger"
+    callers: tuple[str, ...] = ()
+    chain: tuple[str, ...] = ()
+    approval: str | None = None
+    """The held call that it continues from."""
+    first: str | None = None
+    """For a continuation, the run whose trigger and check it goes on with."""
+    answers: str | None = None
+    """The call that waits for its reply."""
+    todo: list[Stage] = Field(default_factory=list)
+    status: RunStatus = "running"
+    skip_reason: SkipReason | None = None
+    error: str | None = None
+    found_nothing: bool = False
+    reply: str | None = None
+    """The step whose text is its reply."""
+    credits: Decimal = Decimal(0)
+    unpaid: Decimal = Decimal(0)
+    in_slot: bool = False
+    """It may hold a slot or a place in the queue for one."""
+    started_at: datetime
+    ended_at: datetime | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent}.{self.automation}" if self.automation else self.agent
+
+
+class Answer(Value):
+    """What a model is told of one of its calls: the text of a step, or a note from the flow."""
+
+    step: str | None = None
+    note: str | None = None
+
+
+class Turn(Stored):
+    """One agent's conversation with its model, between two activities. A team call's turn has the call's id."""
+
+    id: str
+    run: str
+    agent: str
+    callers: tuple[str, ...] = ()
+    """The agents whose team calls led here. Empty for the run's own agent."""
+    asked_in: str | None = None
+    """For a team call, the model step that holds the question."""
+    resumes: str | None = None
+    """The turn whose held call this one follows."""
+    round: int = 0
+    last: str | None = None
+    """The model step that made the calls now being answered."""
+    answers: dict[str, Answer | None] = Field(default_factory=dict)
+
+
+class Approval(Stored):
+    ask: Ask
+    position: int
+    run: str
+    step: str
+    """The step that asked, whose details hold the data."""
+    status: ApprovalStatus = "pending"
+    by: str | None = None
+    comment: str | None = None
+    event: str | None = None
+    asked_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None = None
+
+
+class Step(Stored):
+    """One piece of work for an activity."""
+
+    id: str
+    kind: StepKind
+    run: str | None = None
+    turn: str | None = None
+    approval: str | None = None
+    name: str | None = None
+    """The tool, the member, the event or the join that it is about."""
+    decision: Decision | None = None
+    attempt: int = 1
+    cost: Decimal = Decimal(0)
+    """A tool's flat cost, or the most that a model call can cost."""
+    funded: bool = False
+    behind: str | None = None
+    """A step that must end first."""
+    not_before: datetime | None = None
+    running: bool = False
+    woken: bool = False
+    """Its slot came free while it was running."""
+
+
+class FlowState(Stored):
+    ref: FlowRef
+    now: datetime
+    plans: dict[str, Plan] = Field(default_factory=dict)
+    heard: tuple[str, ...] = ()
+    """The built-in events that have subscribers."""
+    totals: Totals = Field(default_factory=Totals)
+    reserved: Decimal = Decimal(0)
+    cancelled: bool = False
+
+    runs: dict[str, Run] = Field(default_factory=dict)
+    starting: list[str] = Field(default_factory=list)
+    """Runs that are admitted and have not begun."""
+    turns: dict[str, Turn] = Field(default_factory=dict)
+    steps: dict[str, Step] = Field(default_factory=dict)
+    approvals: dict[str, Approval] = Field(default_factory=dict)
+    joins: list[str] = Field(default_factory=list)
+    """Joins that have not fired."""
+    serial: int = 0
+
+    details: list[Details] = Field(default_factory=list)
+    details_bytes: int = 0
+    truncated: bool = False
+
+    # What the store has not been told yet. Dicts stand for ordered sets: workflow code must be deterministic.
+    revision: int = 0
+    unsaved: bool = True
+    unsaved_runs: dict[str, None] = Field(default_factory=dict)
+    unsaved_approvals: dict[str, None] = Field(default_factory=dict)
+
+    @property
+    def ended(self) -> bool:
+        return self.totals.ended_at is not None
+
+    def plan(self, run: Run) -> Plan:
+        return self.plans.get(run.name, _NO_PLAN)
+
+    def pending(self) -> list[Approval]:
+        return [approval for approval in self.approvals.values() if approval.status == "pending"]
+
+    def push(self, step: Step) -> None:
+        self.steps[step.id] = step
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def touch(self, changed: Run | Approval | None = None) -> None:
+        self.unsaved = True
+        if isinstance(changed, Run):
+            self.unsaved_runs[changed.id] = None
+        elif changed:
+            self.unsaved_approvals[changed.ask.id] = None
+
+    def stop(self, reason: StopReason) -> None:
+        """From here on nothing starts. The first reason stands."""
+        self.totals.stop_reason = self.totals.stop_reason or reason
+        self.touch()
+
+
+_NO_PLAN = Plan()

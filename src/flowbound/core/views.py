@@ -1,0 +1,233 @@
+"""A flow as its users see it: the JSON of the `state` query, the workflow's result, commands and HTTP."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+FlowStatus = Literal["running", "awaiting_approval", "completed", "stopped"]
+RunStatus = Literal["running", "waiting", "completed", "skipped", "failed"]
+ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "assumed"]
+EventStatus = Literal["published", "duplicate", "simulated", "rejected"]
+StopReason = Literal["steps", "runs", "credits", "hours", "manual"]
+SkipReason = Literal["flow_limit", "loop", "busy"]
+Via = Literal["trigger", "approval", "message", "wake", "send_to_agent", "ask_agent", "delegate_task"]
+
+
+def amount(credits: Decimal) -> str:
+    """Credits as exact text, with no exponent and no trailing zeros."""
+    return format(credits.normalize(), "f")
+
+
+Amount = Annotated[Decimal, PlainSerializer(amount, when_used="json")]
+
+
+class View(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class FlowLimits(View):
+    steps: int
+    runs: int
+    credits: int
+    hours: int | float
+
+
+class Origin(View):
+    kind: Literal["manual", "schedule", "webhook", "event", "message"]
+    name: str | None = None
+    """The automation, the event, the space, or the agent that a customer wrote to."""
+    by: str | None = None
+    space: str | None = None
+    customer: str | None = None
+    note: str | None = None
+    """Why the origin started nothing, if it did not."""
+
+
+class Delivery(View):
+    """What became of one subscriber of an event."""
+
+    automation: str
+    outcome: Literal["pending", "started", "filtered", "paused", "skipped"]
+    reason: str | None = None
+    """The rule that filtered it out, why it is paused, or why it was skipped."""
+    run: str | None = None
+
+
+class EventView(View):
+    id: str
+    agent: str | None
+    key: str
+    status: EventStatus
+    data: Any
+    reason: str | None
+    subscribers: list[Delivery]
+    at: datetime
+
+
+class RecordView(View):
+    """One write of a record."""
+
+    id: str
+    type: str
+    action: Literal["created", "updated"]
+    values: dict[str, Any] | None
+    simulated: bool
+    subscribers: list[Delivery]
+    at: datetime
+
+
+class ApprovalView(View):
+    id: str
+    flow_id: str
+    run: str
+    agent: str
+    title: str
+    key: str | None
+    tool: str | None
+    """The tool, if this is a held call."""
+    status: ApprovalStatus
+    data: Any
+    """A held call's arguments or a request's data, as corrected."""
+    requested: Any
+    """The same, as first asked."""
+    approvers: list[str]
+    """Empty where every admin and approver may decide."""
+    warning: str | None
+    """Set while a flow limit would keep an approval from taking effect."""
+    by: str | None
+    comment: str | None
+    subscribers: list[Delivery]
+    asked_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None
+
+
+class TeamCallView(View):
+    id: str
+    agent: str
+    asked_by: str
+    depth: int
+    status: Literal["running", "completed", "failed"]
+    question: str | None
+    answer: str | None
+    error: str | None
+    credits: Amount
+    at: datetime
+
+
+class ToolCallView(View):
+    id: str
+    agent: str
+    tool: str
+    arguments: Any
+    result: str | None
+    error: str | None
+    at: datetime
+
+
+class ModelCallView(View):
+    agent: str
+    model: str
+    scripted: bool
+    input_tokens: int
+    output_tokens: int
+    credits: Amount
+    estimated: bool
+    error: str | None
+    at: datetime
+
+
+class MessageView(View):
+    to: str
+    """A channel, a member, a space or a customer."""
+    kind: Literal["channel", "member", "space", "system", "customer"] = "channel"
+    text: str | None
+    status: Literal["sent", "simulated", "failed"]
+    at: datetime
+
+
+class EffectView(View):
+    """A use of `ctx.effect`, or an HTTP request that a test flow held back."""
+
+    name: str
+    status: Literal["done", "reused", "simulated"]
+
+
+class Refusal(View):
+    """A decision that changed nothing."""
+
+    approval: str | None
+    by: str | None
+    reason: str
+    at: datetime
+
+
+class RunView(View):
+    id: str
+    parent: str | None
+    after: list[str]
+    """For a join, every run that it waited for."""
+    agent: str
+    automation: str | None
+    step: int
+    depth: int
+    via: Via
+    trigger: str
+    """How it started, in words."""
+    status: RunStatus
+    skip_reason: SkipReason | None
+    error: str | None
+    check: Any
+    found_nothing: bool
+    """Its `continue_if` was false."""
+    action: Any
+    reply: str | None
+    credits: Amount
+    events: list[EventView]
+    approvals: list[ApprovalView]
+    team_calls: list[TeamCallView]
+    tool_calls: list[ToolCallView]
+    model_calls: list[ModelCallView]
+    records: list[RecordView]
+    messages: list[MessageView]
+    effects: list[EffectView]
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class FlowSummary(View):
+    id: str
+    workspace: str
+    status: FlowStatus
+    stop_reason: StopReason | None
+    test: bool
+    origin: Origin
+    steps: int
+    run_count: int
+    failed_runs: int
+    credits: Amount
+    overrun: Amount
+    """Credits that a provider reported beyond both the request's upper bound and the flow's limit."""
+    limits: FlowLimits
+    agents: list[str]
+    quiet: bool
+    """Nothing came of it: its check found nothing, or its tick was dropped."""
+    temporal_run_id: str
+    """The first run of its workflow."""
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class FlowView(FlowSummary):
+    event: EventView | None
+    """The event from outside that started it."""
+    runs: list[RunView]
+    refused_decisions: list[Refusal]
+    truncated: bool
+    """Large values are left out. Commands and HTTP always give them."""
+
+    @property
+    def approvals(self) -> list[ApprovalView]:
+        return [approval for run in self.runs for approval in run.approvals]

@@ -1,0 +1,150 @@
+"""The read model: flows, runs and approvals as their workflows last reported them. It needs no worker to be read."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from flowbound.core.flow import render
+from flowbound.core.flow.messages import Changes
+from flowbound.core.flow.state import Approval, FlowRef, Run, Totals
+from flowbound.core.flow.values import Value, step_of
+from flowbound.core.views import ApprovalStatus, ApprovalView, FlowStatus, FlowSummary, FlowView
+from flowbound.errors import NotFound
+from flowbound.store import steps, tables
+from flowbound.store.database import insert_for
+
+
+class StoredFlow(Value):
+    ref: FlowRef
+    totals: Totals
+
+
+def save(connection: sa.Connection, ref: FlowRef, changes: Changes) -> None:
+    shared = {"flow": ref.key, "workspace": ref.workspace, "revision": changes.revision}
+    if changes.totals:
+        _save_totals(connection, ref, changes.totals, changes.revision)
+    runs = [
+        shared | {"id": run.id, "agent": run.agent, "automation": run.automation}
+        | {"started_at": run.started_at, "body": run.encode()}
+        for run in changes.runs
+    ]  # fmt: skip
+    asked = [
+        shared | {"id": one.ask.id, "status": one.status, "asked_at": one.asked_at, "body": one.encode()}
+        for one in changes.approvals
+    ]
+    for table, rows in ((tables.runs, runs), (tables.approvals, asked)):
+        if rows:
+            connection.execute(_overwrite_older(connection.dialect.name, table), rows)
+
+
+def stored(connection: sa.Connection, workspace: str, flow_id: str) -> StoredFlow:
+    """The latest flow with this id."""
+    flows = tables.flows.c
+    query = sa.select(flows.body).where(flows.workspace == workspace, flows.id == flow_id)
+    body = connection.scalar(query.order_by(flows.started_at.desc()).limit(1))
+    if body is None:
+        raise NotFound(f"There is no flow {flow_id}.")
+    return StoredFlow.model_validate_json(body)
+
+
+def get(connection: sa.Connection, workspace: str, flow_id: str) -> FlowView:
+    """A flow, whole."""
+    flow = stored(connection, workspace, flow_id)
+    key = flow.ref.key
+    parts = runs_of(connection, key), approvals_of(connection, key), steps.details(connection, key)
+    return render.Story(flow.ref, flow.totals, *parts).flow()
+
+
+def listed(
+    connection: sa.Connection,
+    workspace: str,
+    *,
+    agent: str | None = None,
+    status: FlowStatus | None = None,
+    hide_quiet: bool = False,
+    before: tuple[datetime, str] | None = None,
+    limit: int | None = 50,
+) -> list[FlowSummary]:
+    """Flows, newest first. `before` is the `started_at` and `temporal_run_id` of the last one on the page before."""
+    flows, agents = tables.flows, tables.flow_agents
+    index = agents if agent else flows
+    query = sa.select(flows.c.body).where(index.c.workspace == workspace)
+    if agent:
+        query = query.join(agents, agents.c.flow == flows.c.key).where(agents.c.agent == agent)
+    if status:
+        query = query.where(index.c.status == status)
+    if hide_quiet:
+        query = query.where(index.c.quiet == sa.false())
+    if before:
+        query = query.where(
+            index.c.started_at <= before[0], (index.c.started_at < before[0]) | (flows.c.key < before[1])
+        )
+    bodies = connection.scalars(query.order_by(index.c.started_at.desc(), flows.c.key.desc()).limit(limit))
+    return [render.summary(flow.ref, flow.totals) for flow in map(StoredFlow.model_validate_json, bodies)]
+
+
+def approvals(
+    connection: sa.Connection, workspace: str, *, status: ApprovalStatus | None = "pending", limit: int | None = None
+) -> list[ApprovalView]:
+    """Approvals, oldest first."""
+    asked = tables.approvals.c
+    query = _approval_rows(workspace).order_by(asked.asked_at, asked.id).limit(limit)
+    rows = connection.execute(query.where(asked.status == status) if status else query).all()
+    return [_approval_view(connection, row) for row in rows]
+
+
+def approval(connection: sa.Connection, workspace: str, approval_id: str) -> ApprovalView:
+    row = connection.execute(_approval_rows(workspace).where(tables.approvals.c.id == approval_id)).first()
+    if row is None:
+        raise NotFound(f"There is no approval {approval_id}.")
+    return _approval_view(connection, row)
+
+
+def runs_of(connection: sa.Connection, flow_key: str, ids: Collection[str] | None = None) -> list[Run]:
+    query = sa.select(tables.runs.c.body).where(tables.runs.c.flow == flow_key)
+    bodies = connection.scalars(query if ids is None else query.where(tables.runs.c.id.in_(ids)))
+    return [Run.model_validate_json(body) for body in bodies]
+
+
+def approvals_of(connection: sa.Connection, flow_key: str) -> list[Approval]:
+    bodies = connection.scalars(sa.select(tables.approvals.c.body).where(tables.approvals.c.flow == flow_key))
+    return sorted(map(Approval.model_validate_json, bodies), key=lambda approval: approval.position)
+
+
+def _approval_rows(workspace: str) -> sa.Select[Any, Any]:
+    asked, flows = tables.approvals, tables.flows
+    query = sa.select(asked.c.body, flows.c.body.label("flow")).join(flows, flows.c.key == asked.c.flow)
+    return query.where(asked.c.workspace == workspace)
+
+
+def _approval_view(connection: sa.Connection, row: sa.Row[Any, Any]) -> ApprovalView:
+    flow, asked = StoredFlow.model_validate_json(row.flow), Approval.model_validate_json(row.body)
+    details = steps.details(connection, flow.ref.key, [asked.step, step_of(asked.event or "")])
+    runs = runs_of(connection, flow.ref.key, None if asked.event else [asked.run])
+    return render.Story(flow.ref, flow.totals, runs, [], details).approval(asked)
+
+
+def _save_totals(connection: sa.Connection, ref: FlowRef, totals: Totals, revision: int) -> None:
+    shared = {"workspace": ref.workspace, "status": totals.status, "quiet": totals.quiet, "started_at": ref.started_at}
+    body = StoredFlow(ref=ref, totals=totals).encode()
+    row = shared | {"key": ref.key, "id": ref.id, "revision": revision, "ended_at": totals.ended_at, "body": body}
+    written = connection.execute(_overwrite_older(connection.dialect.name, tables.flows), row).rowcount
+    agents: Sequence[dict[str, Any]] = [
+        shared | {"flow": ref.key, "agent": agent, "microcredits": int(credits * 1_000_000)}
+        for agent, credits in sorted(totals.by_agent.items())
+    ]
+    if written and agents:
+        connection.execute(_overwrite_older(connection.dialect.name, tables.flow_agents), agents)
+
+
+@cache
+def _overwrite_older(dialect: str, table: sa.Table) -> sa.Executable:
+    statement = insert_for(dialect, table)
+    return statement.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={column.name: statement.excluded[column.name] for column in table.c if not column.primary_key},
+        where=table.c.revision <= statement.excluded.revision if "revision" in table.c else None,
+    ).execution_options(preserve_rowcount=True)

@@ -1,0 +1,78 @@
+"""The ledger of steps: how often each has begun, and its outcome. The first outcome written for a step stands."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+import sqlalchemy as sa
+
+from flowbound.core.flow.details import Details
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.store import tables
+from flowbound.store.database import insert_for
+
+_steps = tables.steps.c
+_OF_FLOW = _steps.flow == sa.bindparam("flow_key")
+_SOME = sa.select(_steps.id, _steps.attempts, _steps.outcome).where(
+    _OF_FLOW, _steps.id.in_(sa.bindparam("ids", expanding=True))
+)
+_ALL = sa.select(_steps.outcome).where(_OF_FLOW, _steps.outcome.is_not(None)).order_by(_steps.ended_at, _steps.id)
+_EVENTS = sa.select(sa.func.coalesce(sa.func.sum(_steps.events), 0)).where(_OF_FLOW, _steps.run == sa.bindparam("run"))
+
+
+@dataclass(frozen=True)
+class Entry:
+    attempts: int = 0
+    outcome: Outcome | None = None
+
+
+def entries(connection: sa.Connection, flow_key: str, ids: Collection[str]) -> dict[str, Entry]:
+    """An entry for each id, empty where the step has never begun."""
+    found = dict.fromkeys(ids, Entry())
+    for row in connection.execute(_SOME, {"flow_key": flow_key, "ids": list(ids)}):
+        found[row.id] = Entry(row.attempts, row.outcome and Outcome.model_validate_json(row.outcome))
+    return found
+
+
+def details(connection: sa.Connection, flow_key: str, ids: Collection[str] | None = None) -> list[Details]:
+    """What these steps did or, with no ids, what all of the flow's steps did, in order."""
+    if ids is None:
+        outcomes = map(Outcome.model_validate_json, connection.scalars(_ALL, {"flow_key": flow_key}))
+        return [outcome.details for outcome in outcomes if outcome.details]
+    found = entries(connection, flow_key, ids).values()
+    return [entry.outcome.details for entry in found if entry.outcome and entry.outcome.details]
+
+
+def begin(connection: sa.Connection, flow_key: str, attempts: Mapping[str, int]) -> None:
+    rows = [{"flow": flow_key, "id": step, "attempts": count, "events": 0} for step, count in attempts.items()]
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, "attempts"), rows)
+
+
+def finish(connection: sa.Connection, flow_key: str, outcomes: Mapping[str, Outcome], now: datetime) -> None:
+    """Write outcomes. The caller holds the flow's lock, and has seen that these steps have none."""
+    rows = [
+        {"flow": flow_key, "id": step, "attempts": 0, "outcome": outcome.encode(), "ended_at": now}
+        | {"run": outcome.details and outcome.details.run, "events": _events_counted(outcome)}
+        for step, outcome in outcomes.items()
+    ]
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, "run", "events", "outcome", "ended_at"), rows)
+
+
+def events_published(connection: sa.Connection, flow_key: str, run: str) -> int:
+    return int(connection.scalar(_EVENTS, {"flow_key": flow_key, "run": run}) or 0)
+
+
+def _events_counted(outcome: Outcome) -> int:
+    raised = outcome.details.raised if outcome.details else ()
+    return sum(event.is_agents_own and event.status != "rejected" for event in raised)
+
+
+@cache
+def _upsert(dialect: str, *columns: str) -> sa.Executable:
+    statement = insert_for(dialect, tables.steps)
+    return statement.on_conflict_do_update(
+        index_elements=["flow", "id"], set_={column: statement.excluded[column] for column in columns}
+    )
