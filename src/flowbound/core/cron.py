@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Self, cast
+from typing import Protocol, Self, cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from flowbound.core.data import clip, suggest
 from flowbound.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from flowbound.core.definitions.automation import Trigger
 
 _FORM = 'Write minute, hour, day of month, month and weekday, such as "*/15 9-17 * * MON-FRI".'
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
@@ -45,7 +42,10 @@ class Cron:
             raise InvalidInput(f"`{expression}` uses `L` or `#`, which classic cron does not have. {_FORM}")
         return cls(
             expression,
-            *map(frozenset, (parsed.minutes, parsed.hours, parsed.days, parsed.months)),  # type: ignore[arg-type]
+            minutes=frozenset(parsed.minutes),
+            hours=frozenset(parsed.hours),
+            days=frozenset(parsed.days),
+            months=frozenset(parsed.months),
             weekdays=frozenset(cast(int, day) % 7 for day in parsed.weekdays),
             either_day=not parsed.day_and,
             fixed_time=len(parsed.hours) < 24 and not any(field.startswith("*") for field in fields[:2]),
@@ -90,7 +90,17 @@ def zone_named(name: str) -> ZoneInfo:
         raise InvalidInput(f"`{clip(name, 60)}` is not an IANA time zone. {advice}") from None
 
 
-def tick_is_due(triggers: Iterable["Trigger"], default_zone: str, scheduled_at: datetime, now: datetime) -> bool:
+class Timed(Protocol):
+    """A trigger. Definitions validate themselves with this module, so it cannot import them."""
+
+    @property
+    def schedule(self) -> str | None: ...
+
+    @property
+    def timezone(self) -> str | None: ...
+
+
+def tick_is_due(triggers: Iterable[Timed], default_zone: str, scheduled_at: datetime, now: datetime) -> bool:
     """Whether a tick that Temporal started should do work.
 
     Temporal fires a repeated DST time twice, and goes on starting ticks while no worker is there to take them.

@@ -28,9 +28,18 @@ def _fit_for_events(field: Field) -> Field:
     return field
 
 
+def _not_reserved(key: str) -> str:
+    if key == "dedupe_key":
+        raise ValueError("the `publish_` tool has an argument of this name already; rename the field")
+    return key
+
+
+EventField = Annotated[Field, AfterValidator(_fit_for_events)]
+
+
 class Event(Definition):
     description: str = pydantic.Field(min_length=1, max_length=500)
-    fields: dict[Name, Annotated[Field, AfterValidator(_fit_for_events)]] = pydantic.Field({}, max_length=20)
+    fields: dict[Annotated[Name, AfterValidator(_not_reserved)], EventField] = pydantic.Field({}, max_length=20)
     dedupe_hours: int = pydantic.Field(24, ge=1, le=168)
     """For how long a dedupe key drops repeats."""
     tool: bool = True

@@ -5,7 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from flowbound.core.definitions.base import Attempts, Credits, Definition, EnvName, FunctionName, Seconds
+from flowbound.core.definitions.base import (
+    Attempts,
+    Credits,
+    CronExpression,
+    Definition,
+    EnvName,
+    FunctionName,
+    Seconds,
+    ZoneName,
+)
 from flowbound.core.rules import Rule
 
 DEFAULT_ATTEMPTS = 3
@@ -19,9 +28,9 @@ class Webhook(Definition):
 
 
 class Trigger(Definition):
-    schedule: str | None = None
+    schedule: CronExpression | None = None
     """Five-field cron."""
-    timezone: str | None = None
+    timezone: ZoneName | None = None
     """The IANA zone of `schedule`. The workspace's by default."""
     webhook: Webhook | None = None
     event: str | None = None
@@ -60,12 +69,14 @@ class Notify(Definition):
 
 
 class Concurrency(Definition):
-    limit: int = Field(10, ge=1, le=10_000)
+    limit: int = Field(10, ge=1, le=10_000, strict=True)
     key: str | None = None
     """A dotted path into the trigger's payload. The limit then holds for each value found there."""
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError('write the kind of trigger too, as in `{event: stock.stock_low}` or `{schedule: "0 9 * * *"}`')
     return [value] if isinstance(value, dict) else value
 
 
@@ -103,6 +114,8 @@ class Automation(Definition):
     def _parts_fit_together(self) -> Self:
         if self.continue_if and not self.check:
             raise ValueError("`continue_if` tests what `check` returns, so it needs a `check`")
+        if sum(trigger.webhook is not None for trigger in self.when) > 1:
+            raise ValueError("an automation has one address, so it takes at most one `webhook` trigger")
         if self.quick and self.task:
             raise ValueError("a `quick` automation cannot have a `task`")
         return self

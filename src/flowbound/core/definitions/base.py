@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from flowbound.core.cron import Cron, zone_named
+
 
 class Definition(BaseModel):
     """Something a person wrote in a workspace file. Attribute docstrings reach editors through JSON Schema."""
@@ -29,14 +31,31 @@ def _shaped(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     # Identifier rules, unlike \w, also take the combining marks that many scripts are written with.
     if not (0 < len(name) <= 64 and name[0] != "-" and f"_{name}".replace("-", "_").isidentifier()):
         raise ValueError("a name is 1 to 64 letters, digits, `_` and `-`, and does not begin with `-`")
     return name
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+def _check_function_name(name: str) -> str:
+    parts = name.split(".")
+    if len(parts) < 2 or not all(part and f"_{part}".isidentifier() for part in parts):
+        raise ValueError("write `module.function`: `stock.check` is `check` in functions/stock.py")
+    return name
+
+
+def _check_cron(expression: str) -> str:
+    return Cron.parse(expression).expression
+
+
+def _check_zone(name: str) -> str:
+    return zone_named(name).key
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+CronExpression = Annotated[str, AfterValidator(_check_cron)]
+ZoneName = Annotated[str, AfterValidator(_check_zone)]
 Key = Annotated[
     str, _shaped(r"[a-z][a-z0-9_]{0,49}", "a key is at most 50 of a-z, 0-9 and `_`, and begins with a letter")
 ]
@@ -44,11 +63,15 @@ ToolName = Annotated[
     str,
     _shaped(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "model providers take tool names of at most 64 of A-Z, a-z, 0-9, `_`, `-`"),
 ]
-FunctionName = Annotated[
-    str, _shaped(r"\w+(\.\w+)+", "write `module.function`: `stock.check` is `check` in functions/stock.py")
-]
+FunctionName = Annotated[str, AfterValidator(_check_function_name)]
+# Many secrets are shaped like a variable's name, and would be quoted in "is not set" messages.
+_SECRET_PREFIXES = "whsec_|[rs]k_(live|test)_|gh[pousr]_|github_pat_|gsk_|hf_[A-Za-z]{30}|AIza"
 EnvName = Annotated[
-    str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "write the name of an environment variable here, never its value")
+    str,
+    _shaped(
+        rf"(?!{_SECRET_PREFIXES})[A-Za-z_][A-Za-z0-9_]*",
+        "write the name of an environment variable here, never its value",
+    ),
 ]
 Credits = Annotated[Decimal, Field(ge=0, le=100_000, decimal_places=9)]
 Attempts = Annotated[int, Field(ge=1, le=20)]

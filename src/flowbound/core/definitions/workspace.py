@@ -6,7 +6,7 @@ from typing import Literal
 import pydantic
 
 from flowbound.core.definitions.agent import Channel
-from flowbound.core.definitions.base import Definition, Name
+from flowbound.core.definitions.base import Definition, Name, ZoneName
 from flowbound.core.definitions.model import Model
 from flowbound.core.fields import Field
 
@@ -33,7 +33,7 @@ class RecordType(Definition):
 
 class Workspace(Definition):
     name: Name
-    timezone: str = "UTC"
+    timezone: ZoneName = "UTC"
     """The IANA zone of schedules."""
     limits: Limits = pydantic.Field(default_factory=Limits)
     usd_per_credit: Decimal = pydantic.Field(Decimal("0.01"), gt=0)

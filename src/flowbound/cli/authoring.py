@@ -1,0 +1,165 @@
+"""Commands for whoever writes a workspace: check, publish, restore, pause and resume."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowbound.cli.invocation import Invocation
+from flowbound.errors import FlowboundError, Unavailable
+
+if TYPE_CHECKING:
+    from flowbound.workspace.draft import Draft
+    from flowbound.workspace.publishing import Publication
+
+AutomationName = Annotated[str, typer.Argument(metavar="AGENT.AUTOMATION")]
+
+
+def check(
+    call: Invocation,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw the chain as a Mermaid flowchart.")] = False,
+) -> None:
+    """Validate the draft, and draw who triggers whom. Needs no server."""
+    from flowbound.workspace.drawing import as_mermaid, as_text
+    from flowbound.workspace.folder import settings_file
+    from flowbound.workspace.problems import WorkspaceError
+    from flowbound.workspace.schemas import write_schemas
+
+    try:
+        settings_file(call.folder)
+        write_schemas(call.folder)  # first, as an editor's help matters most while the draft is broken
+        draft = _read_without_server(call)
+    except WorkspaceError as error:
+        call.result({"ok": False, "problems": error.problems})
+        raise
+    _warn(call, draft)
+    release, flowchart = draft.release, as_mermaid(draft.chain)
+    summary = (
+        f"The draft of `{release.workspace.name}` is valid. Agents: {len(release.versions)}, "
+        f"automations: {len(release.automations)}, events: {len(release.events)}."
+    )
+    data = {"ok": True, "problems": [], "warnings": draft.warnings, "chain": draft.chain, "mermaid": flowchart}
+    call.result(data, flowchart if mermaid else f"{as_text(draft.chain)}\n\n{summary}".lstrip())
+
+
+async def publish(
+    call: Invocation,
+    agents: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[AGENT]...", help="With none named, the whole folder, removals included."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
+) -> None:
+    """Make the draft live. Flows under way keep the versions that they started with."""
+    from flowbound.store import catalog
+    from flowbound.workspace import publishing
+    from flowbound.workspace.draft import read_draft
+    from flowbound.workspace.folder import workspace_name
+
+    try:
+        workspace = workspace_name(call.folder)
+    except FlowboundError:
+        read_draft(call.folder)  # raises the same mistake, and all others with it
+        raise
+    draft = read_draft(call.folder, await call.database.read(catalog.published, workspace), agents or ())
+    publication = publishing.publish(call.database, draft, agents or (), dry_run)
+    _warn(call, draft)
+    await _report(call, publication, dry_run)
+
+
+async def restore(call: Invocation, agent: str, version: int) -> None:
+    """Publish an earlier version of an agent again. The folder stays as it is."""
+    from flowbound.workspace import publishing
+
+    await _report(call, publishing.restore(call.database, call.workspace, agent, version), dry_run=False)
+
+
+async def pause(call: Invocation, automation: AutomationName) -> None:
+    """Stop an automation from starting new runs, at once."""
+    from flowbound.workspace import controls
+
+    reason = controls.pause(call.database, call.workspace, automation)
+    in_step = await _update_schedules(call, call.workspace, "The pause is saved and holds")
+    data = {"automation": automation, "paused": True, "reason": reason, "schedules_updated": in_step}
+    call.result(data, f"`{automation}` is paused.")
+
+
+async def resume(call: Invocation, automation: AutomationName) -> None:
+    """Let a paused automation run again."""
+    from flowbound.workspace import controls
+
+    controls.resume(call.database, call.workspace, automation)
+    in_step = await _update_schedules(call, call.workspace, "The pause is lifted")
+    data = {"automation": automation, "paused": False, "reason": None, "schedules_updated": in_step}
+    call.result(data, f"`{automation}` is resumed.")
+
+
+def _read_without_server(call: Invocation) -> "Draft":
+    """Only a broken draft needs what is published, to tell a removed event from one that never was."""
+    from flowbound.workspace.draft import read_draft
+    from flowbound.workspace.problems import WorkspaceError
+
+    try:
+        return read_draft(call.folder)
+    except WorkspaceError:
+        url, live = call.settings.database_url.get_secret_value() if call.settings.database_url else "", None
+        if url.startswith("sqlite:///") and Path(url.removeprefix("sqlite:///")).is_file():
+            from flowbound.store import catalog
+
+            with suppress(FlowboundError), call.database.reading() as connection:
+                live = catalog.published(connection, call.workspace)
+        if live is None:
+            raise
+    return read_draft(call.folder, live)
+
+
+def _warn(call: Invocation, draft: "Draft") -> None:
+    for warning in draft.warnings:
+        call.note(f"Warning: {warning}")
+
+
+async def _report(call: Invocation, publication: "Publication", dry_run: bool) -> None:
+    workspace = publication.release.workspace.name
+    in_step = not dry_run and await _update_schedules(call, workspace, "The change is published")
+    data = {
+        "workspace": workspace,
+        "dry_run": dry_run,
+        "settings_changed": publication.settings_changed,
+        "agents": publication.changes,
+        "paused": publication.paused,
+        "schedules_updated": in_step,
+    }
+    call.result(data, *_in_words(publication, dry_run))
+
+
+def _in_words(publication: "Publication", dry_run: bool) -> Iterator[str]:
+    if publication.settings_changed:
+        yield "workspace.yml: applied"
+    for change in publication.changes:
+        parts = f" ({', '.join(change.parts)})" if change.parts else ""
+        yield f"{change.agent}: {change.kind}{parts}, version {change.version}"
+    for automation, reason in publication.paused.items():
+        yield f"{automation}: paused. {reason}"
+    if dry_run:
+        yield "This was a dry run: nothing was published."
+    elif publication.settings_changed or any(change.kind != "unchanged" for change in publication.changes):
+        yield "Published. New flows use these versions."
+    else:
+        yield "Nothing has changed."
+
+
+async def _update_schedules(call: Invocation, workspace: str, what_happened: str) -> bool:
+    from flowbound.workspace.schedules import ever_scheduled, reconcile_schedules
+
+    try:
+        if await call.database.read(ever_scheduled, workspace):
+            await reconcile_schedules(await call.temporal(), call.database, workspace)
+    except Unavailable as error:
+        call.note(
+            f"Warning: {what_happened}, but the schedules in Temporal were not updated. {error}\n"
+            "They will be when a worker starts, or when you repeat this command with Temporal running."
+        )
+        return False
+    return True

@@ -1,0 +1,141 @@
+"""Warnings about definitions that are valid, but will not do what their author probably expects."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice, product
+
+from flowbound.core.builtins import BUILTIN_EVENTS
+from flowbound.core.cron import Cron, zone_named
+from flowbound.core.data import suggest
+from flowbound.core.definitions.automation import Automation, Trigger
+from flowbound.core.fields import Field
+from flowbound.core.release import Release
+from flowbound.core.rules import Rule
+from flowbound.errors import InvalidInput
+from flowbound.workspace.chain import Chain
+from flowbound.workspace.problems import Finding, KeyPath
+from flowbound.workspace.references import rule_fields
+
+# Finding the longest path among cycles takes exponential time, so the search gives up after this many.
+_MAX_PATHS = 50_000
+
+
+def advise(release: Release, chain: Chain, now: datetime) -> Iterator[Finding]:
+    for event, subscribers in chain.subscribers.items():
+        if not subscribers:
+            agent, _, key = event.rpartition(".")
+            message = f"Nobody hears `{event}`. Subscribe to it with `when: {{event: {event}}}`, or remove it."
+            yield Finding(agent, ("events", key), message, is_warning=True)
+    for name, path, message in _along_paths(chain, release.workspace.limits.steps):
+        yield _warning(name, path, message)
+    for name, automation in release.automations.items():
+        for path, message in _within(release, automation, now):
+            yield _warning(name, path, message)
+
+
+def _warning(automation: str, path: KeyPath, message: str) -> Finding:
+    agent, _, key = automation.rpartition(".")
+    return Finding(agent, ("automations", key, *path), message, is_warning=True)
+
+
+def _along_paths(chain: Chain, steps: int) -> Iterator[tuple[str, KeyPath, str]]:
+    following: dict[str, set[str]] = {name: set() for name in chain.origins}
+    for link in chain.links:
+        # The loop guard lets an automation go on after its own approval.
+        if link.source != link.target or not link.via.startswith("approval."):
+            following[link.source].add(link.target)
+    in_cycles: set[str] = set()
+    is_too_long = False
+    for path in islice(_paths(following, sorted(following, key=lambda n: not chain.origins[n]), steps + 2), _MAX_PATHS):
+        if path[-1] in path[:-1]:
+            cycle = path[path.index(path[-1]) :]
+            if not in_cycles.issuperset(cycle):
+                in_cycles.update(cycle)
+                cause = f"{' → '.join(cycle)} is a cycle, so the loop guard will skip the second `{path[-1]}`."
+                yield path[-1], ("when",), f"{cause} Add a rule, or use another event."
+        elif len(path) == steps + 2 and not is_too_long:
+            is_too_long = True
+            cause = f"{' → '.join(path)} takes {steps + 1} steps, which is longer than the step limit of {steps}."
+            yield path[-1], ("when",), f"{cause} Shorten the path, or raise `limits.steps`."
+
+
+def _paths(following: dict[str, set[str]], starts: list[str], longest: int) -> Iterator[tuple[str, ...]]:
+    """Every path, each ending where it meets itself or is `longest`."""
+    pending: list[tuple[str, ...]] = [(start,) for start in reversed(starts)]
+    while pending:
+        yield (path := pending.pop())
+        if len(path) < longest and path[-1] not in path[:-1]:
+            pending += [(*path, target) for target in sorted(following[path[-1]], reverse=True)]
+
+
+def _within(release: Release, automation: Automation, now: datetime) -> Iterator[tuple[KeyPath, str]]:
+    for index, trigger in enumerate(automation.when):
+        if trigger.schedule:
+            yield from ((("when", index, "schedule"), text) for text in _about_schedule(release, trigger, now))
+        yield from ((("when", index, "rules"), text) for text in _about_rules(release, trigger, trigger.rules))
+    yield from ((("continue_if",), text) for text in _about_rules(release, None, automation.continue_if))
+    events = [release.events.get(trigger.event or "") for trigger in automation.when]
+    if (key := automation.concurrency.key) and events and all(events):
+        known = {"key", "flowId", "from.id", "from.name", "data"}
+        known |= {f"data.{field}" for event in events if event for field in event.fields}
+        if key not in known:
+            yield (
+                ("concurrency", "key"),
+                f"The event has no `{key}`, so all runs share one limit. {suggest(key, known)}",
+            )
+
+
+def _about_schedule(release: Release, trigger: Trigger, now: datetime) -> Iterator[str]:
+    cron, zone = Cron.parse(str(trigger.schedule)), zone_named(trigger.timezone or release.workspace.timezone)
+    if skipped := cron.first_skipped(now, zone):
+        yield (
+            f"Daylight saving time (DST) skips {skipped:%H:%M} in {zone.key} on {skipped:%Y-%m-%d}, so "
+            f"`{cron.expression}` will not fire then. Choose another time, or `timezone: UTC`."
+        )
+
+
+def _about_rules(release: Release, trigger: Trigger | None, rules: Sequence[Rule]) -> Iterator[str]:
+    for path in dict.fromkeys(rule.field for rule in rules):
+        on_path = [rule for rule in rules if rule.field == path]
+        fields = _narrowed(release, trigger, path) if trigger else [None]
+        if fields and not any(can_match(on_path, field) for field in fields):
+            quoted = " and ".join(f"`{rule}`" for rule in on_path)
+            options = f" `{path}` is one of: {', '.join(fields[0].options)}." if fields[0] and fields[0].options else ""
+            yield f"{quoted} can never match.{options} Change or remove a rule."
+
+
+def _narrowed(release: Release, trigger: Trigger, path: str) -> list[Field | None]:
+    """As `rule_fields`, but a built-in event's `type` and `agent` can only be those of the workspace."""
+    fields = rule_fields(release, trigger, path)
+    options = {"type": tuple(release.workspace.records), "agent": tuple(release.versions)}.get(path)
+    if fields and options and trigger.event in BUILTIN_EVENTS:
+        return [Field(type="choice", options=options, required=True)]
+    return fields
+
+
+def can_match(rules: Sequence[Rule], field: Field | None) -> bool:
+    """False only if no value of one field satisfies all of `rules`."""
+    rules = [rule.model_copy(update={"field": "it"}) for rule in rules]
+    if any(rule.op == "exists" and rule.value is False for rule in rules):
+        return not (field and field.required) and all(rule.verdict({}) for rule in rules)
+    if (candidates := _candidates(rules, field)) is not None:
+        return any(all(rule.verdict({"it": value}, field) for rule in rules) for value in candidates)
+    lower, upper = ([rule for rule in rules if rule.op in ops] for ops in (("gt", "gte"), ("lt", "lte")))
+    try:
+        bounds = [(low, low.operand(field), high, high.operand(field)) for low, high in product(lower, upper)]
+    except InvalidInput:
+        return False
+    return all(
+        type(least) is type(most) and (least < most or (least == most and (low.op, high.op) == ("gte", "lte")))
+        for low, least, high, most in bounds
+    )
+
+
+def _candidates(rules: Sequence[Rule], field: Field | None) -> Sequence[object] | None:
+    """All values that could match, where they can be listed."""
+    if field and (field.options or field.type == "boolean"):
+        return field.options or (True, False)
+    for rule in rules:
+        if rule.op in ("eq", "in"):
+            return rule.value if rule.op == "in" and isinstance(rule.value, list) else [rule.value]
+    return None

@@ -1,0 +1,124 @@
+"""The chain: which automation can start which, as far as definitions and source tell."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from flowbound.core.definitions.automation import Trigger
+from flowbound.core.release import Release, Snapshot
+from flowbound.workspace.code import Call, Code, functions_of, reachable
+
+JOIN = "after"
+_APPROVAL_EVENTS = ("approval.decided", "approval.expired")
+
+
+@dataclass(frozen=True, order=True)
+class Link:
+    source: str
+    via: str
+    """An event, or `after` for a join."""
+    target: str
+
+
+@dataclass(frozen=True)
+class Chain:
+    origins: dict[str, list[str]]
+    """For every automation, in words: what starts it apart from its links."""
+    links: list[Link]
+    publishers: dict[str, list[str]]
+    """For every agent event: the `publish_` tool and the functions that publish it."""
+    subscribers: dict[str, list[str]]
+    """For every agent event: the automations that subscribe."""
+
+    def links_from(self, automation: str) -> list[Link]:
+        return [link for link in self.links if link.source == automation]
+
+
+@dataclass(frozen=True)
+class _Raised:
+    event: str
+    known: tuple[tuple[str, str | None], ...] = ()
+    """Fields whose values are the same every time."""
+
+    def can_start(self, trigger: Trigger) -> bool:
+        known = dict(self.known)
+        return trigger.event == self.event and all(rule.verdict(known) for rule in trigger.rules if rule.field in known)
+
+
+def chain_of(release: Release, snapshots: Mapping[str, Snapshot]) -> Chain:
+    """`snapshots` has those of the release's agents, by id."""
+    reader = _Reader(release, {key: Code(snapshot) for key, snapshot in snapshots.items()})
+    triggers = list(release.triggers())
+    links = {Link(source, JOIN, target) for target, trigger in triggers for source in trigger.after}
+    for source in release.automations:
+        for raised in set(reader.raised_by_automation(source)):
+            links |= {Link(source, raised.event, target) for target, trigger in triggers if raised.can_start(trigger)}
+    linked = {(link.via, link.target) for link in links}
+    origins = {
+        name: [_in_words(each) for each in automation.when if not each.after and (each.event, name) not in linked]
+        if automation.when
+        else ["run now"]
+        for name, automation in release.automations.items()
+    }
+    return Chain(
+        origins,
+        sorted(link for link in links if link.source in origins),
+        publishers={event: reader.publishers(event) for event in release.events},
+        subscribers={event: sorted({n for n, each in triggers if each.event == event}) for event in release.events},
+    )
+
+
+def _in_words(trigger: Trigger) -> str:
+    if trigger.schedule:
+        return f"schedule {trigger.schedule} {trigger.timezone or ''}".rstrip()
+    return "webhook" if trigger.webhook else f"event {trigger.event}"
+
+
+class _Reader:
+    def __init__(self, release: Release, code: Mapping[str, Code]) -> None:
+        self._release = release
+        self._by_function = {
+            (name, function): {
+                raised for call in code[version.snapshot].calls_of(function) for raised in self._raised(name, call)
+            }
+            for name, version in release.versions.items()
+            for _, function in functions_of(version.agent)
+        }
+
+    def publishers(self, event: str) -> list[str]:
+        tool = [f"publish_{event.rpartition('.')[2]}"] if self._release.events[event].tool else []
+        return tool + sorted(name for (_, name), raised in self._by_function.items() if _Raised(event) in raised)
+
+    def raised_by_automation(self, name: str) -> Iterator[_Raised]:
+        automation, agent = self._release.automations[name], name.rpartition(".")[0]
+        for function in filter(None, (automation.check, automation.action)):
+            yield from self._by_function[agent, function]
+        if task := automation.task:
+            asked = [member for member in self._team(agent) if f"ask_{member}" in task.allow]
+            yield from self._raised_by_tools(agent, task.allow, task.allow_writes)
+            for member in reachable(asked, lambda member: set(self._team(member)) - {agent}):
+                yield from self._raised_by_tools(member, None, task.allow_writes)
+
+    def _team(self, agent: str) -> list[str]:
+        return [member for member in self._release.agent(agent).team if member in self._release.versions]
+
+    def _raised_by_tools(self, name: str, allow: tuple[str, ...] | None, may_write: bool) -> Iterator[_Raised]:
+        agent = self._release.agent(name)
+        for key, event in agent.events.items():
+            if event.tool and (allow is None or f"publish_{key}" in allow):
+                yield _Raised(f"{name}.{key}")
+        for key, tool in agent.tools.items():
+            if (allow is None or key in allow) and (may_write or not tool.writes):
+                yield from self._by_function[name, tool.function]
+                if tool.approval:
+                    yield from self._raised(name, Call("approvals.request", key))
+
+    def _raised(self, agent: str, call: Call) -> Iterator[_Raised]:
+        if call.method == "events.publish":
+            events = self._release.agent(agent).events
+            yield from (_Raised(f"{agent}.{key}") for key in events if call.subject in (key, None))
+        elif call.method == "approvals.request":
+            key = () if call.subject is None else (("key", call.subject or None),)
+            yield from (_Raised(event, (("agent", agent), *key)) for event in _APPROVAL_EVENTS)
+        else:
+            event = "record.created" if call.method == "records.create" else "record.updated"
+            yield _Raised(event, (("type", call.subject),) if call.subject else ())

@@ -1,0 +1,142 @@
+"""What can be told about functions from their source, without running it."""
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.release import Snapshot
+from flowbound.functions.loader import FOLDER, module_paths
+from flowbound.workspace.problems import KeyPath, Problem
+
+T = TypeVar("T")
+
+# For each method of `ctx` that raises an event: the position and name of the argument that says which.
+_RAISING = {
+    "events.publish": (0, "key"),
+    "records.create": (0, "type"),
+    "records.update": (0, "type"),
+    "approvals.request": (None, "key"),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    """Such as `events.publish`."""
+    subject: str | None
+    """The event's key, the record's type or the approval's key. None where it is computed."""
+
+
+def functions_of(agent: Agent) -> Iterator[tuple[KeyPath, str]]:
+    """Each function that an agent names, and where."""
+    for key, tool in agent.tools.items():
+        yield ("tools", key, "function"), tool.function
+    for key, automation in agent.automations.items():
+        for part, function in (("check", automation.check), ("action", automation.action)):
+            if function:
+                yield ("automations", key, part), function
+
+
+def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending += following(item)
+    return found
+
+
+class Code:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.syntax_errors: dict[str, Problem] = {}
+        self._paths = {module: path for module, path in module_paths(snapshot).items() if path}
+        self._trees = {module: self._parse(path) for module, path in self._paths.items()}
+        self._imports = {module: dict(self._imported_by(module)) for module in self._trees}
+        self._definitions = {
+            f"{module}.{node.name}": node
+            for module, tree in self._trees.items()
+            for node in tree.body
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        }
+
+    def sources_of(self, agent: Agent) -> dict[str, str]:
+        """The files that an agent's functions are in, and all that those import."""
+        names = reachable((function for _, function in functions_of(agent)), self._needs)
+        computed = any(name.startswith(("importlib", "__import__")) for name in names)
+        paths = self._paths.values() if computed else (self._paths[name] for name in names & self._paths.keys())
+        return {path: self.snapshot.files[path] for path in paths}
+
+    def calls_of(self, function: str) -> set[Call]:
+        """The calls that raise events, in a function and in those that it refers to."""
+        return {
+            call
+            for name in reachable([function], self._refers_to) & self._definitions.keys()
+            for node in ast.walk(self._definitions[name])
+            if isinstance(node, ast.Call) and (call := _raising(node))
+        }
+
+    def _parse(self, path: str) -> ast.Module:
+        try:
+            return ast.parse(self.snapshot.files[path], f"{FOLDER}/{path}")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            line, cause = getattr(error, "lineno", 1) or 1, getattr(error, "msg", "it is nested too deeply")
+            self.syntax_errors[path] = Problem(f"{FOLDER}/{path}", line, f"SyntaxError: {cause}.")
+            return ast.Module([], [])
+
+    def _imported_by(self, module: str) -> Iterator[tuple[str, str]]:
+        """Each name that a module binds by importing, with the dotted name that it stands for."""
+        package = self._paths[module].split("/")[:-1]
+        for node in ast.walk(self._trees[module]):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                base = []
+                if isinstance(node, ast.ImportFrom):
+                    base = package[: len(package) - node.level + 1] if node.level else []
+                    base += [node.module] if node.module else []
+                for alias in node.names:
+                    target = ".".join([*base, alias.name]).removeprefix(f"{FOLDER}.")
+                    # A name may be bound to different things in different functions.
+                    yield target, target
+                    yield alias.asname or alias.name, target
+            elif isinstance(node, ast.Name) and node.id == "__import__":
+                yield node.id, node.id
+
+    def _needs(self, name: str) -> Iterator[str]:
+        if parent := name.rpartition(".")[0]:
+            yield parent
+        yield from self._imports.get(name, {}).values()
+
+    def _refers_to(self, name: str) -> Iterator[str]:
+        module, _, attribute = name.rpartition(".")
+        imports = self._imports.get(module, {})
+        if name not in self._definitions:
+            yield imports.get(attribute, name)
+            return
+        for node in ast.walk(self._definitions[name]):
+            if isinstance(node, ast.Name):
+                yield f"{module}.{node.id}"
+            elif isinstance(node, ast.Attribute) and (owner := _dotted(node.value)) in imports:
+                yield f"{imports[owner]}.{node.attr}"
+
+
+def _dotted(node: ast.expr) -> str:
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
+def _raising(node: ast.Call) -> Call | None:
+    method = ".".join(_dotted(node.func).split(".")[-2:])
+    if method not in _RAISING:
+        return None
+    position, keyword = _RAISING[method]
+    given = [each.value for each in node.keywords if each.arg in (keyword, None)]
+    given = node.args[:1] + given if position == 0 else given
+    if not given:
+        return Call(method, "")
+    subject = given[0].value if isinstance(given[0], ast.Constant) else None
+    return Call(method, subject if isinstance(subject, str) else None)

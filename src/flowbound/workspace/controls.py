@@ -1,0 +1,38 @@
+"""Changes that apply at once, without a publish: pausing, resuming and an admin's limits."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from flowbound.core.definitions.workspace import Limits
+from flowbound.errors import Refused
+from flowbound.store import catalog
+from flowbound.store.database import Database
+from flowbound.workspace.publishing import changing, lost_source_reason, require_published
+from flowbound.workspace.references import lost_sources
+
+
+def pause(database: Database, workspace: str, automation: str, reason: str = "Paused by hand.") -> str:
+    """Returns the reason that stands: one that is already paused keeps its own."""
+    with changing(database, workspace) as connection:
+        require_published(connection, workspace).automation(automation)
+        if standing := catalog.pauses(connection, workspace).get(automation):
+            return standing
+        catalog.pause(connection, workspace, automation, reason, datetime.now(UTC))
+        return reason
+
+
+def resume(database: Database, workspace: str, automation: str) -> None:
+    with changing(database, workspace) as connection:
+        release = require_published(connection, workspace)
+        if event := lost_sources(release).get(automation):
+            raise Refused(f"`{automation}` cannot be resumed. {lost_source_reason(event)}")
+        if not release.automation(automation).enabled:
+            raise Refused(f"`{automation}` is published with `enabled: false`. Remove that from its file, and publish.")
+        catalog.unpause(connection, workspace, automation)
+
+
+def set_limits(database: Database, workspace: str, limits: Limits | None) -> None:
+    """New flows get `limits` until those in `workspace.yml` change and are published. None goes back to the file's."""
+    with changing(database, workspace) as connection:
+        require_published(connection, workspace)
+        catalog.set_head(connection, workspace, replace(catalog.head(connection, workspace), limits=limits))

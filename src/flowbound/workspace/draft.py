@@ -1,0 +1,151 @@
+"""The draft: a workspace folder, read and checked."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from flowbound.core.data import suggest
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.base import check_name
+from flowbound.core.definitions.workspace import Workspace
+from flowbound.core.release import AgentVersion, Release, Snapshot
+from flowbound.errors import InvalidInput, NotFound
+from flowbound.workspace.advice import advise
+from flowbound.workspace.chain import Chain, chain_of
+from flowbound.workspace.code import Code
+from flowbound.workspace.document import Document
+from flowbound.workspace.folder import agent_files, function_sources, settings_file
+from flowbound.workspace.function_checks import check_functions
+from flowbound.workspace.problems import Finding, KeyPath, Problem, WorkspaceError, sentence
+from flowbound.workspace.references import References
+
+Documents = Mapping[str | None, Document]
+
+
+@dataclass(frozen=True)
+class Draft:
+    release: Release
+    """Its versions have the number 0."""
+    snapshot: Snapshot
+    warnings: list[Problem]
+    chain: Chain
+    documents: Documents = field(repr=False)
+    """Each agent's file, and `workspace.yml` under None."""
+
+
+def read_draft(folder: Path, live: Release | None = None, only: Collection[str] = ()) -> Draft:
+    """Read and check a folder. Raises WorkspaceError with every mistake.
+
+    With `live`, the published release, an automation may go on naming an event that has been removed since.
+    With `only`, those agents are checked against `live`, and mistakes in other agents' files do not count.
+    """
+    settings = Document.read(folder, settings_file(folder))
+    workspace = settings.fit(Workspace, name="unnamed")
+    files, strays = agent_files(folder)
+    for name in set(only) - files.keys():
+        advice = (
+            "To remove it, publish with no agent named." if live and name in live.versions else suggest(name, files)
+        )
+        raise NotFound(f"There is no agents/{name}.yml. {advice}")
+    read = {name: _read_agent(folder, name, claimants) for name, claimants in files.items()}
+    sources, unreadable = function_sources(folder)
+    # A stand-in that fails on import, so that uses of an unreadable module are not reported as missing.
+    code = Code(Snapshot(files=sources | dict.fromkeys(unreadable, "(")))
+    versions = {
+        name: AgentVersion(number=0, agent=document.fit(Agent), snapshot=code.snapshot.id)
+        for name, document in read.items()
+    }
+    drafted = Release(workspace=workspace, versions=versions)
+    release = overlay(live, drafted, only)
+    documents: dict[str | None, Document] = {name: read[name] for name in only or read}
+    if not (only and live):
+        documents[None] = settings
+
+    def has_gap(agent: str | None, path: KeyPath) -> bool:
+        return agent in documents and documents[agent].has_gap(path)
+
+    found = [*References(release, live, held_back(drafted, release), has_gap).findings()]
+    problems = [problem for document in documents.values() for problem in document.problems]
+    in_code = [*_check_code({name: drafted.agent(name) for name in only or read}, code, unreadable, whole=not only)]
+    problems += [result for result in in_code if isinstance(result, Problem)]
+    found += [result for result in in_code if isinstance(result, Finding)]
+    found += _check_with_libraries(release, documents)
+    refuse_mistakes(found, documents, problems)
+    chain = chain_of(drafted, {code.snapshot.id: code.snapshot})
+    found += [finding for finding in advise(drafted, chain, datetime.now(UTC)) if finding.agent in documents]
+    return Draft(drafted, code.snapshot, sorted({*strays, *trace(found, documents)}), chain, documents)
+
+
+def overlay(live: Release | None, drafted: Release, agents: Collection[str]) -> Release:
+    """What is published once `agents` are; with none named, the whole draft."""
+    if not agents:
+        return drafted
+    versions = (live.versions if live else {}) | {name: drafted.versions[name] for name in agents}
+    return Release(workspace=(live or drafted).workspace, versions=dict(sorted(versions.items())))
+
+
+def held_back(drafted: Release, release: Release) -> set[str]:
+    return {*drafted.versions, *drafted.events} - {*release.versions, *release.events}
+
+
+def refuse_mistakes(findings: Iterable[Finding], documents: Documents, problems: Iterable[Problem] = ()) -> None:
+    if mistakes := [*problems, *trace((finding for finding in findings if not finding.is_warning), documents)]:
+        raise WorkspaceError(mistakes)
+
+
+def trace(findings: Iterable[Finding], documents: Documents) -> Iterator[Problem]:
+    for finding in findings:
+        if document := documents.get(finding.agent):
+            yield Problem(document.file, document.line(finding.path), finding.message)
+        else:
+            place = ".".join(key for key in finding.path if isinstance(key, str))
+            yield Problem(f"`{finding.agent or 'workspace'}` as published", 0, f"`{place}`: {finding.message}")
+
+
+def _read_agent(folder: Path, name: str, files: list[str]) -> Document:
+    document = Document.read(folder, files[0])
+    for other in files[1:]:
+        document.problems.append(Problem(other, 1, f"{files[0]} defines the agent `{name}` too. Keep one of the two."))
+        document.gaps.append(())
+    try:
+        check_name(name)
+    except ValueError as error:
+        message = f"The file's name is the agent's name, and {error}. Rename the file."
+        document.problems.append(Problem(files[0], 1, message))
+    return document
+
+
+def _check_code(
+    agents: Mapping[str, Agent], code: Code, unreadable: Mapping[str, Problem], whole: bool
+) -> Iterator[Finding | Problem]:
+    """Unless the `whole` folder counts, only the modules that `agents` use do."""
+    used = {path for agent in agents.values() for path in code.sources_of(agent)}
+    broken = [problem for path, problem in {**code.syntax_errors, **unreadable}.items() if whole or path in used]
+    yield from broken
+    reported = {problem.file for problem in broken}
+    for name, agent in agents.items():
+        for result in check_functions(name, agent, code):
+            if isinstance(result, Finding) or result.file not in reported:
+                yield result
+
+
+def _check_with_libraries(release: Release, documents: Documents) -> Iterator[Finding]:
+    """Prices and templates. Their libraries are slow to import, so that waits until one is needed."""
+    for name, model in release.workspace.models.items():
+        if None in documents and not documents[None].has_gap(("models", name)):
+            from flowbound.models.pricing import check_model
+
+            try:
+                check_model(model)
+            except InvalidInput as error:
+                yield Finding(None, ("models", name), sentence(f"Model `{name}`: {error}"))
+    for name, automation in release.automations.items():
+        if automation.notify and automation.notify.template:
+            from flowbound.channels.templates import check_template
+
+            try:
+                check_template(automation.notify.template)
+            except InvalidInput as error:
+                agent, _, key = name.rpartition(".")
+                yield Finding(agent, ("automations", key, "notify", "template"), sentence(error))

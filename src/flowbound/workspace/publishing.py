@@ -1,0 +1,148 @@
+"""Publishing: turning a draft, or an old version, into what new flows run."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+import sqlalchemy as sa
+
+from flowbound.core.data import suggest
+from flowbound.core.release import AgentVersion, Release, Snapshot
+from flowbound.errors import NotFound
+from flowbound.store import catalog
+from flowbound.store.database import Database, lock
+from flowbound.workspace.code import Code
+from flowbound.workspace.draft import Draft, held_back, overlay, refuse_mistakes
+from flowbound.workspace.references import References, lost_sources
+
+
+@dataclass(frozen=True)
+class Change:
+    agent: str
+    kind: Literal["added", "changed", "unchanged", "removed"]
+    version: int
+    """The one that is live afterwards or, for a removed agent, was until now."""
+    parts: tuple[str, ...] = ()
+    """The keys of the agent's file, and the files in `functions/`, that differ."""
+
+
+@dataclass(frozen=True)
+class Publication:
+    release: Release
+    changes: list[Change]
+    settings_changed: bool
+    paused: dict[str, str]
+    """The automations that lose their source event, with the reason that each is given."""
+
+
+@contextmanager
+def changing(database: Database, workspace: str) -> Iterator[sa.Connection]:
+    """A transaction in which nobody else changes what the workspace has published."""
+    with database.writing() as connection:
+        lock(connection, "catalog", workspace)
+        yield connection
+
+
+def require_published(connection: sa.Connection, workspace: str) -> Release:
+    if release := catalog.published(connection, workspace):
+        return release
+    raise NotFound(f"Workspace `{workspace}` has published nothing yet. Run `flowbound publish`.")
+
+
+def lost_source_reason(event: str) -> str:
+    return f"Source event no longer exists: `{event}`. Choose another event, publish, and resume."
+
+
+def publish(database: Database, draft: Draft, agents: Collection[str] = (), dry_run: bool = False) -> Publication:
+    """Publish `agents`, or with none named the whole draft. Raises WorkspaceError, and changes nothing, if refused."""
+    for name in set(agents) - draft.release.versions.keys():
+        raise NotFound(f"The draft has no agent `{name}`. {suggest(name, draft.release.versions)}")
+    workspace = draft.release.workspace.name
+    with changing(database, workspace) as connection:
+        live = catalog.published(connection, workspace)
+        wanted = overlay(live, draft.release, agents)
+        documents = {name: each for name, each in draft.documents.items() if not agents or name in agents}
+        refuse_mistakes(References(wanted, live, held_back(draft.release, wanted)).findings(), documents)
+        publication = _plan(connection, live, wanted, draft.snapshot, agents or wanted.versions)
+        if not dry_run:
+            _apply(connection, live, publication, draft.snapshot)
+        return publication
+
+
+def restore(database: Database, workspace: str, agent: str, number: int) -> Publication:
+    """Publish an old version again, under the next number. The folder is left as it is."""
+    with changing(database, workspace) as connection:
+        live = require_published(connection, workspace)
+        old = catalog.version(connection, workspace, agent, number)
+        wanted = overlay(live, Release(workspace=live.workspace, versions={agent: old}), [agent])
+        refuse_mistakes(References(wanted, live).findings(), {})
+        snapshot = catalog.snapshot(connection, workspace, old.snapshot)
+        publication = _plan(connection, live, wanted, snapshot, [agent])
+        _apply(connection, live, publication, snapshot)
+        return publication
+
+
+def upload_draft(database: Database, draft: Draft) -> str:
+    """Store a draft for test flows, and return the id that a start names it by. Nothing live changes."""
+    workspace, now = draft.release.workspace.name, datetime.now(UTC)
+    with changing(database, workspace) as connection:
+        catalog.keep(connection, workspace, draft.snapshot, now)
+        catalog.keep(connection, workspace, draft.release, now)
+        catalog.set_head(connection, workspace, replace(catalog.head(connection, workspace), draft=draft.release.id))
+    return draft.release.id
+
+
+def _plan(
+    connection: sa.Connection, live: Release | None, wanted: Release, snapshot: Snapshot, agents: Collection[str]
+) -> Publication:
+    """Number the versions of `agents` that differ from the live ones. Their functions are in `snapshot`."""
+    before, versions = live.versions if live else {}, dict(wanted.versions)
+    snapshots = (catalog.snapshots_of(connection, live) if live else {}) | {snapshot.id: snapshot}
+    code = {key: Code(each) for key, each in snapshots.items()}
+    changes = [Change(name, "removed", before[name].number) for name in before.keys() - versions.keys()]
+    for name in set(agents):
+        parts = _differences(before[name], versions[name], code) if name in before else ()
+        if name in before and not parts:
+            versions[name] = before[name]
+            changes.append(Change(name, "unchanged", before[name].number))
+        else:
+            number = catalog.last_number(connection, wanted.workspace.name, name) + 1
+            versions[name] = versions[name].model_copy(update={"number": number})
+            changes.append(Change(name, "changed" if parts else "added", number, parts))
+    release = Release(workspace=wanted.workspace, versions=versions)
+    return Publication(
+        release,
+        sorted(changes, key=lambda change: change.agent),
+        settings_changed=not live or live.workspace.model_dump() != release.workspace.model_dump(),
+        paused={name: lost_source_reason(event) for name, event in lost_sources(release).items()},
+    )
+
+
+def _differences(old: AgentVersion, new: AgentVersion, code: dict[str, Code]) -> tuple[str, ...]:
+    def parts(version: AgentVersion) -> dict[str, str]:
+        # As JSON, because Python holds `true` and 1 to be equal, and rules do not.
+        keys = {key: version.agent.model_dump_json(include={key}) for key in type(version.agent).model_fields}
+        sources = code[version.snapshot].sources_of(version.agent)
+        return keys | {f"functions/{path}": source for path, source in sorted(sources.items())}
+
+    before, after = parts(old), parts(new)
+    return tuple(key for key in before | after if before.get(key) != after.get(key))
+
+
+def _apply(connection: sa.Connection, live: Release | None, publication: Publication, snapshot: Snapshot) -> None:
+    release, now = publication.release, datetime.now(UTC)
+    workspace = release.workspace.name
+    for change in publication.changes:
+        if change.kind in ("added", "changed"):
+            catalog.add_version(connection, workspace, change.agent, release.versions[change.agent], now)
+    catalog.keep(connection, workspace, snapshot, now)
+    catalog.keep(connection, workspace, release, now)
+    same_limits = live is not None and live.workspace.limits.model_dump() == release.workspace.limits.model_dump()
+    override = catalog.head(connection, workspace).limits if same_limits else None
+    catalog.set_head(connection, workspace, catalog.Head(release.id, release.id, override))
+    for name in catalog.pauses(connection, workspace).keys() - release.automations.keys():
+        catalog.unpause(connection, workspace, name)
+    for name, reason in publication.paused.items():
+        catalog.pause(connection, workspace, name, reason, now)

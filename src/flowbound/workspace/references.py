@@ -1,0 +1,227 @@
+"""Checks that what definitions name exists, and fits the use made of it."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from flowbound.core.builtins import BUILTIN_EVENTS, HANDOFF_TOOLS, ask_tool, tool_names
+from flowbound.core.data import clip, suggest
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.automation import Automation, Task, Trigger
+from flowbound.core.fields import Field
+from flowbound.core.release import Release
+from flowbound.core.rules import Rule
+from flowbound.errors import InvalidInput
+from flowbound.workspace.problems import Finding, KeyPath, sentence
+
+_BUILTIN_SOURCES = {event.partition(".")[0] for event in BUILTIN_EVENTS}
+
+
+def lost_sources(release: Release) -> dict[str, str]:
+    """For each automation that subscribes to an event that is gone: that event."""
+    return {
+        name: trigger.event
+        for name, trigger in release.triggers()
+        if trigger.event and trigger.event not in release.events and trigger.event not in BUILTIN_EVENTS
+    }
+
+
+def rule_fields(release: Release, trigger: Trigger, path: str) -> list[Field | None]:
+    """The types that `path` can have in a trigger's event: none if there is no such field, None where it is untyped."""
+    if trigger.event in release.events:
+        declared = release.events[str(trigger.event)].fields
+        return [declared[path]] if path in declared else []
+    fields = BUILTIN_EVENTS.get(trigger.event or "")
+    head, _, rest = path.partition(".")
+    if fields and head == "values" and "values" in fields and rest:
+        return [record[rest] for record in _record_fields(release, trigger) if rest in record]
+    if fields is None or (head in fields and fields[head] is None):
+        return [None]
+    return [fields[path]] if path in fields else []
+
+
+def _record_fields(release: Release, trigger: Trigger) -> list[dict[str, Field]]:
+    on_type = [rule for rule in trigger.rules if rule.field == "type"]
+    records = release.workspace.records
+    named = [name for name in records if all(rule.verdict({"type": name}) for rule in on_type)]
+    return [records[name].fields for name in named or records]
+
+
+@dataclass(frozen=True)
+class References:
+    release: Release
+    live: Release | None = None
+    """What is published now. What it already relies on may disappear without blocking a publish."""
+    held_back: Collection[str] = ()
+    """The agents and `agent.event` names that the folder has, but that are not being published."""
+    has_gap: Callable[[str | None, KeyPath], bool] = lambda agent, path: False
+    """Whether part of a file was unreadable, so that a reference to it cannot be judged."""
+
+    def findings(self) -> Iterator[Finding]:
+        records = self.release.workspace.records
+        for name, record in records.items():
+            for key, field in record.fields.items():
+                if field.to and field.to not in records and not self.has_gap(None, ("records", field.to)):
+                    path = ("records", name, "fields", key, "to")
+                    yield Finding(None, path, _unknown("record type", field.to, records))
+        for name, version in self.release.versions.items():
+            yield from self._team(name, version.agent)
+            yield from self._model(name, version.agent)
+            yield from self._own_names(name, version.agent)
+            yield from self._approvers(name, version.agent)
+            for key, automation in version.agent.automations.items():
+                yield from self._automation(name, key, automation)
+
+    def _team(self, name: str, agent: Agent) -> Iterator[Finding]:
+        before = self.live.agent(name).team if self.live and name in self.live.versions else ()
+        for index, member in enumerate(agent.team):
+            path = ("team", index)
+            if member == name:
+                yield Finding(name, path, f"`{name}` cannot be on its own team. Remove it.")
+            elif member in agent.team[:index]:
+                yield Finding(name, path, f"`{member}` is on the team twice. Remove one.")
+            elif member in self.release.versions or self.has_gap(member, ()):
+                continue
+            elif member in self.held_back or member in before:
+                yield Finding(name, path, f"`{member}` is not published, so it cannot be asked.", is_warning=True)
+            else:
+                yield Finding(name, path, _unknown("agent", member, self.release.versions))
+
+    def _model(self, name: str, agent: Agent) -> Iterator[Finding]:
+        models = self.release.workspace.models
+        if agent.model in models or self.has_gap(None, ("models", agent.model)) or self.has_gap(name, ("model",)):
+            return
+        tasks = [("automations", key, "task") for key, automation in agent.automations.items() if automation.task]
+        is_asked = any(
+            automation.task and f"ask_{name}" in automation.task.allow and name in version.agent.team
+            for version in self.release.versions.values()
+            for automation in version.agent.automations.values()
+        )
+        if agent.model != "default" or tasks or is_asked:
+            advice = f" {suggest(agent.model, models)}" if models else ""
+            message = (
+                f"`{name}` needs the model `{clip(agent.model, 64)}`, which is not among the workspace's `models`. "
+                f"Add it to workspace.yml.{advice}"
+            )
+            yield Finding(name, tasks[0] if tasks and agent.model == "default" else ("model",), message)
+
+    def _own_names(self, name: str, agent: Agent) -> Iterator[Finding]:
+        if name in _BUILTIN_SOURCES and agent.events:
+            yield Finding(name, ("events",), f"`{name}.` begins the names of built-in events. Rename the agent.")
+        generated = {*tool_names(agent)[len(agent.tools) :], *map(ask_tool, agent.team)}
+        for tool in generated & agent.tools.keys():
+            source = "Every agent has" if tool in HANDOFF_TOOLS else "This agent's team or events already give it"
+            yield Finding(name, ("tools", tool), f"{source} a tool `{tool}`. Rename this one.")
+
+    def _approvers(self, name: str, agent: Agent) -> Iterator[Finding]:
+        workspace = self.release.workspace
+        for key, tool in agent.tools.items():
+            path = ("tools", key, "approval")
+            for index, member in enumerate(tool.approval.approvers if tool.approval else ()):
+                if member not in workspace.members and not self.has_gap(None, ("members", member)):
+                    yield Finding(name, (*path, "approvers", index), _unknown("member", member, workspace.members))
+            if tool.approval and not tool.approval.approvers and not workspace.deciders():
+                message = f"Nobody can approve `{key}`. Give a member in workspace.yml the role `approver`."
+                yield Finding(name, path, message, is_warning=True)
+
+    def _automation(self, name: str, key: str, automation: Automation) -> Iterator[Finding]:
+        path = ("automations", key)
+        for index, trigger in enumerate(automation.when):
+            if trigger.event:
+                yield from self._subscription(name, key, (*path, "when", index), trigger)
+            yield from self._join(name, key, (*path, "when", index, "after"), trigger)
+        if automation.task:
+            yield from self._allowed(name, (*path, "task", "allow"), automation.task)
+        channels, notify = self.release.agent(name).channels, automation.notify
+        if notify and notify.channel not in channels and not self.has_gap(name, ("channels", notify.channel)):
+            # The value is not quoted back: people paste the channel's secret address here.
+            named = notify.channel if notify.channel.replace("-", "_").isidentifier() else "…"
+            yield Finding(name, (*path, "notify", "channel"), _unknown(f"channel of `{name}` called", named, channels))
+
+    def _subscription(self, name: str, key: str, path: KeyPath, trigger: Trigger) -> Iterator[Finding]:
+        event = str(trigger.event)
+        source, _, event_key = event.partition(".")
+        if event in self.release.events or event in BUILTIN_EVENTS:
+            is_record = event.startswith("record.") and event in BUILTIN_EVENTS
+            fields: KeyPath = ("records",) if is_record else ("events", event_key, "fields")
+            if not self.has_gap(None if is_record else source, fields):
+                for index, rule in enumerate(trigger.rules):
+                    yield from self._rule(name, (*path, "rules", index), trigger, rule)
+        elif not self.has_gap(source, ("events", event_key)):
+            yield self._missing_event(name, key, (*path, "event"), event)
+
+    def _missing_event(self, name: str, key: str, path: KeyPath, event: str) -> Finding:
+        before = self.live.automations.get(f"{name}.{key}") if self.live else None
+        if before and any(trigger.event == event for trigger in before.when):
+            message = f"`{event}` no longer exists, so publishing leaves `{name}.{key}` paused. Choose another event."
+            return Finding(name, path, message, is_warning=True)
+        if event in self.held_back:
+            source = event.partition(".")[0]
+            message = (
+                f"The event `{event}` is not published: it is a Draft. Publish `{source}` with or before `{name}`."
+            )
+            return Finding(name, path, message)
+        known = [*self.release.events, *BUILTIN_EVENTS]
+        return Finding(name, path, _unknown("event", event, [k for k in known if k.endswith(f".{event}")] or known))
+
+    def _rule(self, name: str, path: KeyPath, trigger: Trigger, rule: Rule) -> Iterator[Finding]:
+        if not (fields := rule_fields(self.release, trigger, rule.field)):
+            event = str(trigger.event)
+            known = list(self.release.events[event].fields if event in self.release.events else BUILTIN_EVENTS[event])
+            if event in BUILTIN_EVENTS and "values" in known:
+                known += [f"values.{key}" for record in _record_fields(self.release, trigger) for key in record]
+            message = f"`{event}` has no field `{clip(rule.field, 64)}`. {suggest(rule.field, set(known))}"
+            yield Finding(name, (*path, "field"), message)
+            return
+        for field in fields:
+            try:
+                rule.operand(field)
+            except InvalidInput as error:
+                cause = sentence(f"The rule `{clip(str(rule), 100)}` cannot apply: {error}")
+            else:
+                return
+        yield Finding(name, (*path, "value"), f"{cause} Change the value or the operator.")
+
+    def _join(self, name: str, key: str, path: KeyPath, trigger: Trigger) -> Iterator[Finding]:
+        automations = self.release.automations
+        for index, awaited in enumerate(trigger.after):
+            source, _, awaited_key = awaited.partition(".")
+            if awaited == f"{name}.{key}":
+                yield Finding(name, (*path, index), f"`{awaited}` cannot wait for itself. Remove it from `after`.")
+            elif awaited not in automations and not self.has_gap(source, ("automations", awaited_key)):
+                message = _unknown("automation", awaited, automations)
+                if source in self.held_back:
+                    message = f"`{awaited}` is not published. Publish `{source}` with or before `{name}`."
+                elif not awaited_key:
+                    message += " Write it as `agent.automation`."
+                yield Finding(name, (*path, index), message)
+
+    def _allowed(self, name: str, path: KeyPath, task: Task) -> Iterator[Finding]:
+        agent = self.release.agent(name)
+        for index, tool in enumerate(task.allow):
+            if tool in agent.tools and agent.tools[tool].writes and not task.allow_writes:
+                message = f"`{tool}` writes, so the model is not offered it. Add `allow_writes: true` to the task."
+                yield Finding(name, (*path, index), message, is_warning=True)
+            elif tool not in agent.tools and (mistake := self._not_a_tool(name, agent, tool)):
+                yield Finding(name, (*path, index), mistake)
+
+    def _not_a_tool(self, name: str, agent: Agent, tool: str) -> str | None:
+        verb, _, subject = tool.partition("_")
+        if verb == "ask" and subject in agent.team:
+            if subject in self.release.versions or self.has_gap(subject, ()):
+                return None
+            return (
+                f"`{tool}` asks `{subject}`, which is not published. "
+                f"Publish `{subject}` with or before `{name}`, or remove `{tool}`."
+            )
+        origins: dict[str, KeyPath] = {"ask": ("team",), "publish": ("events", subject)}
+        if tool in tool_names(agent) or any(self.has_gap(name, p) for p in (("tools", tool), origins.get(verb)) if p):
+            return None
+        if verb == "ask" and (subject in self.release.versions or subject in self.held_back):
+            return f"`{tool}` asks `{subject}`, which is not on the team of `{name}`. Add it to `team`."
+        if verb == "publish" and subject in agent.events:
+            return f"There is no tool `{tool}`, as the event says `tool: false`. Remove one or the other."
+        return _unknown("tool", tool, tool_names(agent))
+
+
+def _unknown(kind: str, name: str, known: Collection[str]) -> str:
+    return f"There is no {kind} `{clip(name, 130)}`. {suggest(name, known)}"
