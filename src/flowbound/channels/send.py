@@ -87,6 +87,6 @@ def _notify(address: str, variable: str, title: str, text: str) -> None:
         )
     if not services.notify(body=text, title=title, body_format=apprise.NotifyFormat.TEXT):
         raise ChannelFailure(
-            f"The service in {variable} did not take the message. To see why, give its address to `apprise -vv -b test`.",
+            f"The service in {variable} did not take the message. To see why, try `apprise -vv -b test ADDRESS`.",
             retryable=True,
         )

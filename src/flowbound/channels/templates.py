@@ -19,8 +19,8 @@ MAX_WORK = 5_000_000
 """Characters and items that the steps of one rendering may handle, in all."""
 
 _TURN_WORK = 100
-_FILTERS = """abs capitalize count d default dictsort first float format int items join last length list lower map max min
-reject rejectattr replace reverse round select selectattr sort string sum title tojson trim truncate unique upper
+_FILTERS = """abs capitalize count d default dictsort first float format int items join last length list lower map max
+min reject rejectattr replace reverse round select selectattr sort string sum title tojson trim truncate unique upper
 urlencode""".split()  # noqa: SIM905
 _METHODS = "endswith get items keys lower split startswith strip title upper values".split()  # noqa: SIM905
 _UNSUPPORTED = (

@@ -1,4 +1,4 @@
-"""Builds Pydantic AI's client for a model. Each provider's library takes seconds to import, so call this in a thread."""
+"""Builds Pydantic AI's client for a model. Provider libraries are slow to import, so call this in a thread."""
 
 import re
 from urllib.parse import urlsplit

@@ -1,0 +1,57 @@
+"""Request bodies: read within limits, then decoded."""
+
+import asyncio
+from typing import Any
+from urllib.parse import parse_qs
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from flowbound.core.data import parse
+from flowbound.core.requests import MAX_INPUT_BYTES
+from flowbound.errors import InvalidInput
+from flowbound.web.errors import TooLarge
+
+MAX_BODY_BYTES = MAX_INPUT_BYTES
+MAX_FORM_FIELDS = 1000
+FORM = "application/x-www-form-urlencoded"
+
+_READ_SECONDS = 30
+
+
+async def read_body(request: web.Request) -> bytes:
+    """The limit holds for the bytes after decompression, and reading stops there."""
+    too_large = TooLarge(f"The body is larger than {MAX_BODY_BYTES:,} bytes.")
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise too_large
+    try:
+        async with asyncio.timeout(_READ_SECONDS):
+            return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"The body did not arrive within {_READ_SECONDS} seconds.") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise InvalidInput("The body is cut short, or is not in its stated Content-Encoding.") from None
+
+
+def decode(body: bytes, content_type: str) -> Any:
+    """A form or JSON. An empty body is an empty object."""
+    if not body.strip():
+        return {}
+    if content_type.startswith("multipart/"):
+        raise web.HTTPUnsupportedMediaType(text=f"Send JSON, or a form as {FORM}.")
+    # `curl -d` calls everything a form. A real one has its braces and brackets escaped, or a name before them.
+    if content_type == FORM and not body.lstrip().startswith((b"{", b"[")):
+        return _form(body)
+    return parse(body)
+
+
+def _form(body: bytes) -> dict[str, str | list[str]]:
+    try:
+        fields = parse_qs(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FORM_FIELDS)
+    except UnicodeDecodeError:
+        raise InvalidInput("The form is not in UTF-8.") from None
+    except ValueError:
+        raise InvalidInput(f"The form has more than {MAX_FORM_FIELDS:,} fields.") from None
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
