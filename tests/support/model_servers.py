@@ -1,0 +1,247 @@
+"""A scripted stand-in for model providers. It speaks Chat Completions and Anthropic's Messages, and is as strict.
+
+    async with ModelServer(lambda request: Reply("Done.") if request.results else Reply(calls=[Call("look")])) as server:
+        settings = server.model("anthropic")  # an entry of `models:` in workspace.yml
+
+The script is a plain or async function of the `Request`. It returns text, a `Reply`, a `Status`, `HANG` or `DROP`.
+"""
+
+import asyncio
+import inspect
+import json
+import re
+from dataclasses import dataclass, field
+from itertools import count
+
+from aiohttp import web
+
+from support.loopback import LoopbackServer, drop
+
+HANG, DROP = object(), object()
+
+
+@dataclass
+class Call:
+    tool: str
+    args: dict | str = field(default_factory=dict)
+    """Text is sent as it is, so it may be broken JSON."""
+    id: str | None = None
+
+
+@dataclass
+class Reply:
+    text: str | None = None
+    calls: list[Call] = field(default_factory=list)
+    usage: tuple[int, int] | None = (100, 20)
+    """Input and output tokens."""
+    cut_off: bool = False
+
+
+@dataclass
+class Status:
+    code: int
+    message: str = "Something went wrong."
+    headers: dict = field(default_factory=dict)
+    kind: str = "api_error"
+    body: str | None = None
+    """Sent in place of the provider's error document."""
+
+
+@dataclass
+class Turn:
+    role: str
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    results: list[tuple[str, str]] = field(default_factory=list)
+    """Call id and content."""
+
+
+@dataclass
+class Request:
+    """One request, in the same terms for both formats."""
+
+    format: str
+    headers: dict
+    body: dict
+    system: str
+    turns: list[Turn]
+    tools: dict[str, dict]
+    """The schema of each tool offered."""
+
+    @property
+    def key(self):
+        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+
+    @property
+    def round(self):
+        """How many times the model has replied so far."""
+        return sum(turn.role == "assistant" for turn in self.turns)
+
+    @property
+    def text(self):
+        """All that the user said."""
+        return "\n".join(turn.text for turn in self.turns if turn.role == "user" and turn.text)
+
+    @property
+    def results(self):
+        """The content of every tool result, in order."""
+        return [content for turn in self.turns for _, content in turn.results]
+
+
+class ModelServer(LoopbackServer):
+    def __init__(self, script=lambda request: "Hello.", *, key=None):
+        self.script = script
+        self.key = key
+        self.requests = []
+        self.rejections = []
+        """Why each request was refused as malformed."""
+        self._call_numbers = count(1)
+
+    def model(self, provider="openai", **settings):
+        return {
+            "provider": provider,
+            "model": "test-model",
+            "base_url": f"{self.origin}/v1" if provider == "openai" else self.origin,
+            "credits_per_1k": {"input": 1, "output": 2},
+            **settings,
+        }
+
+    async def handle(self, http):
+        if http.path.endswith("/v1/chat/completions"):
+            read, write = _read_chat, _write_chat
+        elif http.path == "/v1/messages":
+            read, write = _read_messages, _write_messages
+        else:
+            return _refusal(Status(404, "No such path."))
+        request = read({name.lower(): value for name, value in http.headers.items()}, await http.json())
+        self.requests.append(request)
+        if self.key and request.key != self.key:
+            return _refusal(Status(401, f"Incorrect API key provided: {request.key}", kind="authentication_error"))
+        if fault := next(_faults(request), None):
+            self.rejections.append(fault)
+            return _refusal(Status(400, fault, kind="invalid_request_error"))
+        outcome = self.script(request)
+        if inspect.isawaitable(outcome):
+            outcome = await outcome
+        if outcome is HANG:
+            await asyncio.Event().wait()
+        if outcome is DROP:
+            return drop(http)
+        if isinstance(outcome, Status):
+            return _refusal(outcome)
+        reply = Reply(outcome) if isinstance(outcome, str) else outcome
+        ids = [f"call_{next(self._call_numbers)}" if call.id is None else call.id for call in reply.calls]
+        return web.json_response(write(request, reply, ids))
+
+
+def _faults(request):
+    """What the real providers answer 400 to."""
+    open_calls, seen = [], set()
+    for turn in request.turns:
+        for call_id, _ in turn.results:
+            if call_id in open_calls:
+                open_calls.remove(call_id)
+            else:
+                yield f"The tool result {call_id!r} follows no call."
+        if open_calls and turn.role != "tool":
+            yield f"The tool calls {open_calls} have no result."
+        if not (turn.text.strip() or turn.calls or turn.results):
+            yield "A message has no content."
+        for call in turn.calls:
+            yield from _call_faults(request, call, seen)
+            seen.add(call.id)
+            open_calls.append(call.id)
+    if open_calls or not request.turns:
+        yield "The conversation is empty, or ends in a tool call."
+    if request.body.get("tools") == []:
+        yield "`tools` is empty."
+
+
+def _call_faults(request, call, seen):
+    if call.id in seen or not re.fullmatch(r"[\w-]{1,40}", call.id, re.ASCII):
+        yield f"The tool call id {call.id!r} is malformed or repeated."
+    if not re.fullmatch(r"[\w-]{1,64}", call.tool, re.ASCII):
+        yield f"The tool name {call.tool!r} is malformed."
+    if not isinstance(call.args, dict):
+        yield "A tool call's arguments are not a JSON object."
+    if request.format == "anthropic" and not request.tools:
+        yield "A request with tool calls must define `tools`."
+
+
+def _refusal(status):
+    document = {"type": "error", "error": {"type": status.kind, "code": status.kind, "message": status.message}}
+    text = json.dumps(document) if status.body is None else status.body
+    return web.Response(text=text, status=status.code, headers={"Content-Type": "application/json", **status.headers})
+
+
+def _text(content):
+    if isinstance(content, list):
+        return "\n".join(block["text"] for block in content if block["type"] == "text")
+    return content or ""
+
+
+def _object_or_text(arguments):
+    try:
+        return json.loads(arguments, parse_constant=int)  # int() refuses NaN, which is not JSON.
+    except ValueError:
+        return arguments
+
+
+def _read_chat(headers, body):
+    turns = []
+    for message in body["messages"]:
+        text = _text(message.get("content"))
+        if message["role"] == "tool":
+            turns.append(Turn("tool", results=[(message["tool_call_id"], text)]))
+        elif message["role"] != "system":
+            functions = [(call["id"], call["function"]) for call in message.get("tool_calls", [])]
+            calls = [Call(made["name"], _object_or_text(made["arguments"]), id) for id, made in functions]
+            turns.append(Turn(message["role"], text, calls))
+    system = "\n".join(_text(message["content"]) for message in body["messages"] if message["role"] == "system")
+    tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", [])}
+    return Request("openai", headers, body, system, turns, tools)
+
+
+def _write_chat(request, reply, ids):
+    message = {"role": "assistant", "content": reply.text}
+    if reply.calls:
+        arguments = [call.args if isinstance(call.args, str) else json.dumps(call.args) for call in reply.calls]
+        message["tool_calls"] = [
+            {"id": id, "type": "function", "function": {"name": call.tool, "arguments": text}}
+            for id, call, text in zip(ids, reply.calls, arguments, strict=True)
+        ]
+    reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
+    document = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": request.body["model"]}
+    document["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
+    if usage := reply.usage:
+        document["usage"] = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+    return document
+
+
+def _read_messages(headers, body):
+    turns = []
+    for message in body["messages"]:
+        turn = Turn(message["role"], _text(message["content"]))
+        for block in message["content"] if isinstance(message["content"], list) else []:
+            if block["type"] == "tool_use":
+                turn.calls.append(Call(block["name"], block["input"], block["id"]))
+            elif block["type"] == "tool_result":
+                turn.results.append((block["tool_use_id"], _text(block.get("content"))))
+        turns.append(turn)
+    tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", [])}
+    return Request("anthropic", headers, body, _text(body.get("system")), turns, tools)
+
+
+def _write_messages(request, reply, ids):
+    content = [] if reply.text is None else [{"type": "text", "text": reply.text}]
+    for id, call in zip(ids, reply.calls, strict=True):
+        # This format carries arguments as an object, so those that were cut off arrive as an empty one.
+        args = _object_or_text(call.args) if isinstance(call.args, str) else call.args
+        args = args if isinstance(args, dict) else {}
+        content.append({"type": "tool_use", "id": id, "name": call.tool, "input": args})
+    reason = "max_tokens" if reply.cut_off else "tool_use" if reply.calls else "end_turn"
+    document = {"id": "msg_1", "type": "message", "role": "assistant", "model": request.body["model"]}
+    document |= {"content": content, "stop_reason": reason, "stop_sequence": None}
+    if usage := reply.usage:
+        document["usage"] = {"input_tokens": usage[0], "output_tokens": usage[1]}
+    return document
