@@ -4,8 +4,8 @@ import os
 from contextlib import closing, contextmanager
 
 import pytest
-from temporalio.client import Client
 
+from flowbound.client import connect
 from flowbound.dev.temporal import TemporalServer
 from flowbound.store.database import Database
 from support.postgres import running_postgres
@@ -40,7 +40,7 @@ async def temporal_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 async def temporal(temporal_server):
-    return await Client.connect(temporal_server.address)
+    return await connect(temporal_server.address)
 
 
 @pytest.fixture(scope="session")

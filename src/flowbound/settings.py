@@ -28,6 +28,11 @@ class DevAddresses(BaseModel):
     def lock_path(folder: Path) -> Path:
         return folder / LOCAL_STATE / "dev.lock"
 
+    def leave_in(self, folder: Path) -> None:
+        unfinished = self.path(folder).with_suffix(".tmp")
+        unfinished.write_text(self.model_dump_json(indent=2))
+        unfinished.replace(self.path(folder))
+
     @classmethod
     def find(cls, folder: Path) -> Self | None:
         """None unless `dev` is running there now. One that was killed leaves its file behind, but not its lock."""
@@ -63,5 +68,9 @@ class Settings(BaseSettings):
         except ValidationError as error:
             raise InvalidInput(f"A FLOWBOUND_ variable is wrong: {explain(error)}") from None
         if settings.database_url is None:
-            settings.database_url = SecretStr(f"sqlite:///{folder.resolve() / LOCAL_STATE / 'flowbound.db'}")
+            settings.database_url = local_database(folder)
         return settings
+
+
+def local_database(folder: Path) -> SecretStr:
+    return SecretStr(f"sqlite:///{folder.resolve() / LOCAL_STATE / 'flowbound.db'}")

@@ -4,9 +4,17 @@ from collections.abc import Sequence
 
 import typer
 
+from flowbound.cli import authoring, listing, processes, starting, steering, welcome
 from flowbound.cli.plumbing import Command, common_options, register
 
-GROUPS: dict[str, Sequence[Command]] = {}
+GROUPS: dict[str, Sequence[Command]] = {
+    "Get started": (welcome.demo, welcome.init),
+    "Processes": (processes.dev, processes.worker, processes.serve),
+    "Change what is live": (authoring.check, authoring.publish, authoring.restore, authoring.pause, authoring.resume),
+    "Start flows": (starting.run, starting.emit),
+    "Steer flows": (steering.show, steering.stop, steering.approve, steering.reject),
+    "Read": (listing.flows, listing.approvals, listing.records),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
 from flowbound.cli.terminal import printable
+from flowbound.errors import InvalidInput, Unavailable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -60,22 +61,41 @@ class Invocation:
 
     @cached_property
     def database(self) -> Database:
+        from flowbound.settings import local_database
         from flowbound.store.database import Database
+        from flowbound.workspace.folder import settings_file
 
-        _ = self.workspace  # outside a workspace, fail before a database is made there
+        if self.settings.database_url == local_database(self.folder):
+            if self.settings.workspace_name and not any(self.folder.glob("workspace.y*ml")):
+                raise InvalidInput("With no workspace folder, FLOWBOUND_DATABASE_URL must say where the store is.")
+            settings_file(self.folder)  # no database is made in a folder that is no workspace
         database = Database.open(self.settings)
         self._cleanup.callback(database.close)
         return database
 
-    async def temporal(self) -> Client:
-        from flowbound.client import connect
+    async def temporal(self, *, lazy: bool = False) -> Client:
+        from temporalio.client import Client
+        from temporalio.envconfig import ClientConfigProfile
 
-        return await connect(self.settings)
+        from flowbound.client import connect
+        from flowbound.settings import LOCAL_STATE, DevAddresses
+
+        if dev := DevAddresses.find(self.folder):
+            # Not `connect`: a namespace, key or TLS setting that is meant for another server must not apply here.
+            return await Client.connect(dev.temporal_address)
+        address = self.settings.temporal_address or ClientConfigProfile.load().address
+        if not address and (self.folder / LOCAL_STATE / "temporal.db").exists():
+            # The default port may well belong to another folder's `dev`, whose store is not this one.
+            raise Unavailable(
+                f"Cannot reach Temporal: `flowbound dev` is not running in {self.folder}. "
+                "Start it, or set TEMPORAL_ADDRESS."
+            )
+        return await connect(address, lazy=lazy)
 
     async def client(self) -> FlowClient:
         from flowbound.client import FlowClient
 
-        return FlowClient(await self.temporal(), self.workspace)
+        return FlowClient(workspace=self.workspace, temporal=await self.temporal())
 
     @cached_property
     def console(self) -> Console:

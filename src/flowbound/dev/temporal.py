@@ -100,6 +100,10 @@ class TemporalServer:
             process.stdin.close()
             await process.wait()
 
+    async def connect(self) -> Client:
+        """A client for it, whatever the `TEMPORAL_*` variables say."""
+        return await Client.connect(self.address)
+
     async def watch(self) -> None:
         """Raises once the server has ended."""
         assert self._process, "the server was not started"

@@ -1,0 +1,106 @@
+"""`flows`, `approvals` and `records`. They read the store alone."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.terminal import table, text
+from flowbound.errors import NotFound
+
+_TABLE_ROWS = 50
+
+
+def flows(
+    call: Invocation,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Only flows that this agent took part in.")] = None,
+    status: Annotated[
+        Literal["running", "awaiting_approval", "completed", "stopped"] | None, Option(help="Only flows in this state.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(min=1, max=1_000_000, metavar="N", help=f"By default {_TABLE_ROWS}, and all with --json.")
+    ] = None,
+) -> None:
+    """List flows, newest first."""
+    from flowbound.cli.tree import flow_status
+    from flowbound.core.views import amount
+    from flowbound.store.flows import listed
+
+    most = limit or (None if call.as_json else _TABLE_ROWS)
+    with call.database.reading() as connection:
+        found = listed(connection, call.workspace, agent=agent, status=status, limit=most)
+    rows = (
+        (
+            flow.id,
+            flow_status(flow),
+            f"{flow.origin.kind} {flow.origin.name or ''}",
+            ", ".join(flow.agents),
+            flow.steps,
+            flow.run_count,
+            amount(flow.credits),
+            _local(flow.started_at),
+            _duration(flow.started_at, flow.ended_at),
+        )
+        for flow in found
+    )
+    headings = ("Flow", "Status", "Origin", "Agents", "Steps", "Runs", "Credits", "Started", "Took")
+    call.result(found, table(headings, rows, empty="No flows."))
+    if limit is None and len(found) == most:
+        call.note(f"These are the newest {most}. --limit shows more.")
+
+
+def approvals(
+    call: Invocation, every: Annotated[bool, Option("--all", help="Decided and expired ones too.")] = False
+) -> None:
+    """List the requests that wait for a decision, oldest first."""
+    from flowbound.cli.tree import brief, status
+    from flowbound.store.flows import approvals
+
+    with call.database.reading() as connection:
+        found = approvals(connection, call.workspace, status=None if every else "pending")
+    rows = (
+        (
+            approval.id,
+            status(approval.status, approval.by),
+            approval.agent,
+            text(approval.title) + text(f"\n{approval.warning}" if approval.warning else "", "yellow"),
+            brief(approval.data),
+            ", ".join(approval.approvers) or "any approver",
+            _local(approval.expires_at),
+        )
+        for approval in found
+    )
+    headings = ("Approval", "Status", "Agent", "Request", "Data", "For", "Expires")
+    call.result(found, table(headings, rows, empty="Nothing waits for approval."))
+
+
+def records(call: Invocation, record_type: Annotated[str, Argument(metavar="TYPE")]) -> None:
+    """List the records of one type, oldest first."""
+    from flowbound.cli.tree import brief
+    from flowbound.core.data import suggest
+    from flowbound.store.records import listed
+    from flowbound.workspace.publishing import require_published
+
+    with call.database.reading() as connection:
+        found = listed(connection, call.workspace, record_type)
+        types = require_published(connection, call.workspace).workspace.records
+    if not found and record_type not in types:
+        raise NotFound(f"No record type `{record_type}` is published. {suggest(record_type, types)}")
+    fields = list(dict.fromkeys(field for record in found for field in record.values))
+    rows = (
+        (record.id, *(brief(record.values.get(field, "")) for field in fields), _local(record.updated_at))
+        for record in found
+    )
+    call.result(found, table(("Record", *fields, "Updated"), rows, empty=f"No `{record_type}` records."))
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%b %d %H:%M}"
+
+
+def _duration(start: datetime, end: datetime | None) -> str:
+    seconds = ((end or datetime.now(UTC)) - start).total_seconds()
+    return (
+        f"{seconds:.1f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
+    )

@@ -1,0 +1,94 @@
+"""`dev`, `worker` and `serve`: the commands that run until they are told to end."""
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from flowbound.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from flowbound.dev.services import Services
+
+
+async def dev(
+    call: Invocation,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="P", help="For HTTP. By default 8000, or a free one.")
+    ] = None,
+    temporal_port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="P", help="For Temporal. By default 7233, or a free one.")
+    ] = None,
+    no_worker: Annotated[bool, Option("--no-worker", help="Leave the work to `flowbound worker`.")] = False,
+) -> None:
+    """Run Temporal, the store, a worker and the HTTP server on this machine, with their state in .flowbound/."""
+    from flowbound.cli.signals import until_signal
+
+    with until_signal():
+        from flowbound import logs
+        from flowbound.dev.stack import local_stack
+        from flowbound.workspace.schedules import reconcile_schedules
+
+        logs.configure(call.settings)
+        async with local_stack(call.folder, port=port, temporal_port=temporal_port) as stack:
+            services, where = stack.services, stack.addresses
+            if stack.published:
+                call.note("Published the draft. Publish later changes with `flowbound publish`.")
+                for warning in stack.published.warnings:
+                    call.note(f"Warning: {warning}")
+            await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
+            async with services.http(stack.listener), nullcontext() if no_worker else services.worker():
+                call.result(
+                    {"status": "ready", "workspace": services.workspace, **where.model_dump()},
+                    f"HTTP         {where.public_url}",
+                    f"Temporal UI  {where.temporal_ui_url}",
+                    f"Temporal     {where.temporal_address}",
+                    f"`{services.workspace}` is ready{', with no worker' if no_worker else ''}. Ctrl-C ends it.",
+                )
+                await stack.temporal.watch()
+
+
+async def worker(call: Invocation) -> None:
+    """Run a worker. It needs Temporal and the database, and no workspace folder."""
+    from flowbound.cli.signals import forever, until_signal
+
+    with until_signal():
+        from flowbound.core.names import task_queue
+        from flowbound.workspace.schedules import reconcile_schedules
+
+        services = await _services(call)
+        await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
+        async with services.worker():
+            queue = task_queue(services.workspace)
+            call.result({"status": "ready", "task_queue": queue}, f"The worker is ready, on task queue {queue}.")
+            await forever()
+
+
+async def serve(
+    call: Invocation,
+    host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="P")] = 8000,
+) -> None:
+    """Run the HTTP server. It starts even while Temporal is down."""
+    from flowbound.cli.signals import forever, until_signal
+
+    with until_signal():
+        from flowbound.dev.ports import listen, url_of
+
+        services = await _services(call, lazy=True)
+        with listen(port, host=host) as listener:
+            async with services.http(listener):
+                url = url_of(listener)
+                call.result({"status": "ready", "url": url}, f"The server is ready, at {url}")
+                await forever()
+
+
+async def _services(call: Invocation, *, lazy: bool = False) -> "Services":
+    from flowbound import logs
+    from flowbound.client import FlowClient
+    from flowbound.dev.services import Services
+
+    logs.configure(call.settings)
+    return Services(
+        call.workspace, call.database, FlowClient(await call.temporal(lazy=lazy), call.workspace), call.settings
+    )

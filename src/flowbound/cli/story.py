@@ -1,0 +1,90 @@
+"""The demo: the starter workspace, run from its first check to its campaign."""
+
+import asyncio
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from flowbound import logs, starter
+from flowbound.cli.following import Follower, report
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.tree import brief, flow_tree
+from flowbound.client import FlowClient
+from flowbound.core.definitions.model import Model
+from flowbound.core.views import ApprovalView, FlowView
+from flowbound.dev.stack import local_stack
+from flowbound.settings import Settings
+
+_APPROVER = "mert"
+
+
+async def tell(call: Invocation, model: Model | None, *, ask: bool) -> None:
+    _forget_own_services()
+    logs.configure(Settings(log_level="warning"))
+    # A new folder each time, since Stock reports the same product only once a day.
+    folder = call.folder if call.folder_was_named else Path(tempfile.mkdtemp(prefix="flowbound-demo-"))
+    starter.create(folder, model)
+    call.show(
+        "Stock finds the basil low. Main asks Sales and Menu, and proposes a campaign. A manager decides.",
+        f"Model: {model.label}"
+        if model
+        else "Model: scripted, so its replies are played back. --model names a real one.",
+        f"Starting Temporal and a worker in {folder} ...\n",
+    )
+    # Its schedule is not set up: a tick could get to the basil before the story does.
+    async with local_stack(folder, prefer_usual_ports=False) as stack:
+        services = stack.services
+        call.folder, call.settings = folder, services.settings
+        async with services.http(stack.listener), services.worker():
+            flow = await _play(call, services.flows, ask)
+            try:
+                report(call, flow, waited=True)
+            finally:
+                if ask:
+                    await _answer(call, "\nThe link works until you press Enter.")
+                reopen = f"flowbound dev --workspace {shlex.quote(str(folder))}"
+                call.show(f"\nTemporal ends with the demo. To see this flow again: {reopen}")
+    call.show("To start a workspace of your own: flowbound init shop")
+
+
+def _forget_own_services() -> None:
+    """Whatever this shell is set up for, the demo must not publish its `shop` to anyone's real database."""
+    for name in ("FLOWBOUND_DATABASE_URL", "FLOWBOUND_WORKSPACE_NAME"):
+        os.environ.pop(name, None)
+
+
+async def _play(call: Invocation, flows: FlowClient, ask: bool) -> FlowView:
+    follower = Follower(call, flows, await flows.run("stock.check_stock"))
+    while (flow := await follower.follow(wait=True)).status == "awaiting_approval":
+        approval = next(each for each in flow.approvals if each.status == "pending")
+        if ask:
+            call.show(flow_tree(flow), "")
+        else:
+            call.show(f"Approving as {_APPROVER}: {approval.title}\n")
+        decide = flows.approve if not ask or await _agrees(call, approval) else flows.reject
+        await decide(flow.id, approval.id, by=_APPROVER)
+    return flow
+
+
+async def _agrees(call: Invocation, approval: ApprovalView) -> bool:
+    call.show(f"You are {_APPROVER}, a manager. {approval.agent} asks for: {approval.title}  {brief(approval.data)}")
+    while True:
+        answer = await _answer(call, "Approve? [Y/n]")
+        if answer is None or answer in ("", "y", "yes", "n", "no"):
+            call.show("")
+            return answer in ("", "y", "yes")
+
+
+async def _answer(call: Invocation, prompt: str) -> str | None:
+    """None at the end of input. It reads on the event loop, as the worker must go on and Ctrl-C must work."""
+    call.console.print(prompt, end=" ", style="bold")
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    line = sys.stdin.readline()
+    return line.strip().lower() if line else None

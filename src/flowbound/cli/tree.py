@@ -1,0 +1,140 @@
+"""A flow for people: a tree of its runs, each under the run that caused it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from urllib.parse import quote
+
+from rich.text import Text
+from rich.tree import Tree
+
+from flowbound.cli.terminal import text
+from flowbound.core.data import clip, compact
+from flowbound.core.views import ApprovalView, Delivery, EventView, FlowSummary, FlowView, RunView, amount
+
+_STYLES = {
+    **dict.fromkeys(("completed", "published", "approved", "sent"), "green"),
+    **dict.fromkeys(("awaiting_approval", "waiting", "pending", "skipped", "duplicate", "expired"), "yellow"),
+    **dict.fromkeys(("stopped", "failed", "rejected"), "red"),
+}
+_LONGEST_VALUE = 300
+
+
+def flow_tree(flow: FlowView) -> Tree:
+    limits = flow.limits
+    totals = f"steps {flow.steps}/{limits.steps}  runs {flow.run_count}/{limits.runs}"
+    totals += f"  credits {amount(flow.credits)}/{limits.credits}"
+    root = Tree(_line(text(f"Flow {flow.id}", "bold"), flow_status(flow), totals), guide_style="dim")
+    if flow.origin.note:
+        root.add(text(flow.origin.note, "yellow"))
+    if flow.event:
+        root.add(_event(flow.event))
+    children = defaultdict(list)
+    for run in flow.runs:
+        children[run.parent].append(run)
+
+    def grow(branch: Tree, parent: str | None) -> None:
+        for run in children[parent]:
+            node = branch.add(_heading(run))
+            for detail in _details(run):
+                node.add(detail)
+            grow(node, run.id)
+
+    grow(root, None)
+    for refusal in flow.refused_decisions:
+        root.add(_fact("refused", f"a decision by {refusal.by or 'nobody known'}: {refusal.reason}"))
+    return root
+
+
+def flow_status(flow: FlowSummary) -> Text:
+    parts = [status(flow.status, flow.stop_reason)]
+    if flow.failed_runs:
+        parts.append(text(f"{flow.failed_runs} failed", "red"))
+    if flow.test:
+        parts.append(text("Test", "magenta"))
+    return _line(*parts)
+
+
+def status(name: str, reason: str | None = None) -> Text:
+    return text(f"{name} ({reason})" if reason else name, _STYLES.get(name, "cyan"))
+
+
+def history_link(ui_url: str, namespace: str, flow: FlowSummary) -> str:
+    return f"{ui_url.rstrip('/')}/namespaces/{quote(namespace, '')}/workflows/{quote(flow.id, '')}"
+
+
+def brief(value: object) -> str:
+    """Text or JSON on one line of bounded length."""
+    return clip(" ".join((value if isinstance(value, str) else compact(value)).split()), _LONGEST_VALUE)
+
+
+def _heading(run: RunView) -> Text:
+    name = f"{run.agent}.{run.automation}" if run.automation else run.agent
+    models = sorted({"scripted model" if call.scripted else call.model for call in run.model_calls})
+    cost = _credits(run.credits) + (f" ({', '.join(models)})" if models else "")
+    return _line(text(name, "bold"), status(run.status, run.skip_reason), text(f"step {run.step}", "dim"), cost)
+
+
+def _details(run: RunView) -> Iterator[Text | Tree]:
+    if run.check is not None:
+        yield _fact("check", brief(run.check), *(["(the condition is false)"] if run.found_nothing else []))
+    for asked in run.team_calls:
+        node = Tree(_fact(f"{asked.asked_by} asks", text(asked.agent, "bold"), _credits(asked.credits)))
+        node.add(_fact("question", brief(asked.question or "")))
+        node.add(
+            _fact("answer", brief(asked.answer) if asked.answer is not None else status(asked.status, asked.error))
+        )
+        yield node
+    for call in run.tool_calls:
+        if call.error or not call.tool.startswith(("ask_", "publish_")):  # those show as team calls and events
+            yield _fact(
+                "tool", f"{call.agent}: {call.tool}", brief(call.arguments), text(brief(call.error or ""), "red")
+            )
+    yield from map(_event, run.events)
+    yield from map(_approval, run.approvals)
+    for record in run.records:
+        action = status("simulated" if record.simulated else record.action)
+        yield _with_subscribers(_fact("record", record.type, action, brief(record.values)), record.subscribers)
+    yield from (_fact("effect", effect.name, status(effect.status)) for effect in run.effects)
+    yield from (_fact("message", f"to {sent.to}", status(sent.status), brief(sent.text or "")) for sent in run.messages)
+    if run.reply:
+        yield _fact("reply", brief(run.reply))
+    if run.error:
+        yield _fact("error", text(run.error, "red"))
+
+
+def _event(event: EventView) -> Tree:
+    label = _fact("event", event.key, status(event.status, event.reason), brief(event.data))
+    return _with_subscribers(label, event.subscribers)
+
+
+def _approval(approval: ApprovalView) -> Tree:
+    by = f"by {approval.by}" if approval.by else f"id {approval.id}" if approval.status == "pending" else ""
+    label = _fact("approval", approval.title, status(approval.status), by, brief(approval.data))
+    node = _with_subscribers(label, approval.subscribers)
+    if approval.comment:
+        node.add(_fact("comment", brief(approval.comment)))
+    if approval.warning:
+        node.add(text(approval.warning, "yellow"))
+    return node
+
+
+def _with_subscribers(label: Text, subscribers: list[Delivery]) -> Tree:
+    """A subscriber that made a run shows as that run, so only the others are listed."""
+    node = Tree(label)
+    for delivery in subscribers:
+        if delivery.run is None:
+            node.add(_line(delivery.automation, status(delivery.outcome, delivery.reason)))
+    return node
+
+
+def _credits(credits: Decimal) -> str:
+    return f"{amount(credits)} credits"
+
+
+def _fact(kind: str, *parts: Text | str) -> Text:
+    return _line(text(kind, "dim"), *parts)
+
+
+def _line(*parts: Text | str) -> Text:
+    return Text("  ").join(text(part) if isinstance(part, str) else part for part in parts if part)

@@ -1,0 +1,65 @@
+"""What `flowbound dev` sets up in a folder: Temporal, the store, and the file that tells other commands of them."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowbound import locks
+from flowbound.client import FlowClient
+from flowbound.dev.ports import USUAL_HTTP_PORT, listen, url_of
+from flowbound.dev.services import Services
+from flowbound.dev.temporal import TemporalServer
+from flowbound.errors import Refused
+from flowbound.settings import LOCAL_STATE, DevAddresses, Settings
+from flowbound.store import catalog
+from flowbound.store.database import Database
+from flowbound.workspace.draft import Draft, read_draft
+from flowbound.workspace.folder import workspace_name
+from flowbound.workspace.publishing import publish
+
+
+@dataclass(frozen=True)
+class Stack:
+    services: Services
+    temporal: TemporalServer
+    listener: socket.socket
+    """Bound for the HTTP server."""
+    addresses: DevAddresses
+    published: Draft | None
+    """The draft, if nothing was published before it."""
+
+
+@asynccontextmanager
+async def local_stack(
+    folder: Path, *, port: int | None = None, temporal_port: int | None = None, prefer_usual_ports: bool = True
+) -> AsyncIterator[Stack]:
+    workspace = workspace_name(folder)
+    async with AsyncExitStack() as cleanup:
+        await _claim(cleanup, folder)
+        listener = cleanup.enter_context(listen(port, preferred=USUAL_HTTP_PORT if prefer_usual_ports else 0))
+        database = cleanup.enter_context(closing(Database.open(Settings.for_folder(folder))))
+        draft = None if (await database.read(catalog.head, workspace)).release else read_draft(folder)
+        server = TemporalServer(folder / LOCAL_STATE, port=temporal_port, prefer_usual_ports=prefer_usual_ports)
+        await cleanup.enter_async_context(server)
+        if draft:
+            publish(database, draft)
+        addresses = DevAddresses(
+            temporal_address=server.address, temporal_ui_url=server.ui_url, public_url=url_of(listener)
+        )
+        addresses.leave_in(folder)
+        cleanup.callback(DevAddresses.path(folder).unlink, missing_ok=True)
+        flows = FlowClient(await server.connect(), workspace)
+        yield Stack(
+            Services(workspace, database, flows, Settings.for_folder(folder)), server, listener, addresses, draft
+        )
+
+
+async def _claim(cleanup: AsyncExitStack, folder: Path) -> None:
+    try:
+        # Other commands hold the lock for an instant to see whether it is free, so one try is not enough.
+        await cleanup.enter_async_context(locks.hold(DevAddresses.lock_path(folder), wait_seconds=1))
+    except TimeoutError:
+        raise Refused(f"Another `flowbound dev` is running in {folder}. Use that one, or end it first.") from None
+    DevAddresses.path(folder).unlink(missing_ok=True)
