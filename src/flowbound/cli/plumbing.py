@@ -17,7 +17,6 @@ from flowbound.errors import FlowboundError
 Command = Callable[Concatenate[Invocation, ...], Any]
 
 _INTERRUPTED = 130
-_BROKEN_PIPE = 141
 
 Folder = Annotated[
     Path | None,
@@ -75,7 +74,7 @@ def _errors_as_messages() -> Iterator[None]:
     except BrokenPipeError:
         # The reader has left, as `head` does. Python flushes once more at exit, and that must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(_BROKEN_PIPE) from None
+        raise typer.Exit(1) from None
     except (FlowboundError, OSError) as error:
         raise _fail(f"Error: {error}") from None
     except Exception as error:

@@ -33,6 +33,10 @@ _TUNING = {
 _TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 
 
+class _EndedEarly(Unavailable):
+    pass
+
+
 class TemporalServer:
     """Use it with `async with`. After `stop`, or a kill, `start` brings it back on the same state and ports."""
 
@@ -81,10 +85,8 @@ class TemporalServer:
         binary = await temporal_binary(Settings())
         try:
             await self._launch(binary, self._prefer_usual_ports)
-        except Unavailable:
-            if "address already in use" not in self._last_words():
-                raise
-            # Another program took a port between our finding it free and the server's binding it.
+        except _EndedEarly:
+            # Another server may have taken a port since we found it free. This one then panics without saying why.
             await self._launch(binary, prefer_usual_ports=False)
 
     async def stop(self) -> None:
@@ -111,8 +113,11 @@ class TemporalServer:
         raise Unavailable(f"The Temporal server ended with status {status}. Its log is {self.log}.")
 
     async def _launch(self, binary: Path, prefer_usual_ports: bool) -> None:
-        usual, usual_ui = (USUAL_PORT, USUAL_UI_PORT) if prefer_usual_ports else (0, 0)
-        with listen(self._port, preferred=usual) as grpc, listen(self._ui_port, preferred=usual_ui) as ui:
+        with (
+            listen(self._port, preferred=USUAL_PORT if prefer_usual_ports else 0) as grpc,
+            # Both usual ports or neither, so that two servers that start together do not get one each.
+            listen(self._ui_port, preferred=USUAL_UI_PORT if port_of(grpc) == USUAL_PORT else 0) as ui,
+        ):
             port, ui_port = port_of(grpc), port_of(ui)
         self._state.mkdir(parents=True, exist_ok=True)
         with self.log.open("wb") as log:
@@ -147,13 +152,13 @@ class TemporalServer:
         try:
             await asyncio.wait_for(self._process.stdout.readuntil(b"UI:"), _START_SECONDS)
         except asyncio.IncompleteReadError:
-            raise Unavailable(f"The Temporal server ({binary}) did not start: {self._last_words()}") from None
+            raise _EndedEarly(f"{binary} did not start: {self._cause()}\nIts log is {self.log}.") from None
         except TimeoutError:
             raise Unavailable(f"The Temporal server did not start in {_START_SECONDS} s. See {self.log}.") from None
 
-    def _last_words(self) -> str:
-        lines = self.log.read_text(errors="replace").strip().splitlines()
-        return clip("\n".join(lines[-3:]), 1000) or "it gave no reason"
+    def _cause(self) -> str:
+        lines = self.log.read_text(errors="replace").strip().splitlines() or ["it gave no reason"]
+        return clip(next((line for line in lines if line.startswith(("Error", "panic"))), lines[-1]), 500)
 
 
 async def _keep_histories(address: str) -> None:
