@@ -1,6 +1,6 @@
 """A scripted stand-in for model providers. It speaks Chat Completions and Anthropic's Messages, and is as strict.
 
-    async with ModelServer(lambda request: Reply("Done.") if request.results else Reply(calls=[Call("look")])) as server:
+    async with ModelServer(lambda request: "Done." if request.results else Reply(calls=[Call("look")])) as server:
         settings = server.model("anthropic")  # an entry of `models:` in workspace.yml
 
 The script is a plain or async function of the `Request`. It returns text, a `Reply`, a `Status`, `HANG` or `DROP`.

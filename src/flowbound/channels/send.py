@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from contextvars import ContextVar
 from urllib.parse import quote
 
 import aiohttp
@@ -14,6 +15,8 @@ from flowbound.errors import FlowboundError
 TIMEOUT_SECONDS = 20
 _PASSING_STATUSES = (408, 409, 425, 429)
 _HEADER_PUNCTUATION = "!#$&'()*+,/:;=?@[]"
+_LOGGERS_THAT_QUOTE_ADDRESSES = ("apprise", "urllib3.connection", "urllib3.connectionpool", "urllib3.poolmanager")
+_is_sending = ContextVar("is_sending", default=False)
 
 
 class ChannelFailure(FlowboundError):
@@ -73,11 +76,16 @@ async def _post(http: aiohttp.ClientSession, address: str, variable: str, body: 
         raise ChannelFailure(f"The channel in {variable} answered {status}. {advice}")
 
 
+def _unless_sending(_record: logging.LogRecord) -> bool:
+    return not _is_sending.get()
+
+
 def _notify(address: str, variable: str, title: str, text: str) -> None:
     import apprise
 
-    # Its log lines quote addresses, with the secrets in them only partly hidden.
-    logging.getLogger("apprise").disabled = True
+    _is_sending.set(True)  # Only in this thread's own copy of the context.
+    for name in _LOGGERS_THAT_QUOTE_ADDRESSES:
+        logging.getLogger(name).addFilter(_unless_sending)
     asset = apprise.AppriseAsset(app_id="Flowbound", app_desc="Flowbound", app_url="", async_mode=False)
     services = apprise.Apprise(asset=asset)
     if not services.add(address):

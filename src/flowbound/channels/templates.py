@@ -6,8 +6,9 @@ from functools import wraps
 from typing import Any
 
 from jinja2 import ChainableUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from flowbound.core.data import clip, compact, suggest
 from flowbound.errors import InvalidInput
@@ -15,17 +16,17 @@ from flowbound.errors import InvalidInput
 VARIABLES = ("reply", "check", "action", "trigger", "agent", "flow_id")
 MAX_TEMPLATE_CHARACTERS = 10_000
 MAX_OUTPUT_CHARACTERS = 32_000
-MAX_WORK = 5_000_000
-"""Characters and items that the steps of one rendering may handle, in all."""
+MAX_WORK = 2_000_000
+"""For one rendering. A character handled counts one; an item, or a step inside a loop, counts ten."""
 
-_TURN_WORK = 100
+_STEP_WORK = 10
 _FILTERS = """abs capitalize count d default dictsort first float format int items join last length list lower map max
 min reject rejectattr replace reverse round select selectattr sort string sum title tojson trim truncate unique upper
 urlencode""".split()  # noqa: SIM905
 _METHODS = "endswith get items keys lower split startswith strip title upper values".split()  # noqa: SIM905
 _UNSUPPORTED = (
     *(nodes.Macro, nodes.CallBlock, nodes.Block, nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport),
-    *(nodes.AssignBlock, nodes.FilterBlock, nodes.Pow),
+    *(nodes.AssignBlock, nodes.FilterBlock, nodes.With, nodes.Pow),
 )
 _WIDE_FORMAT = re.compile(r"%(\([^)]*\))?[-#0 +]*\d*\.?(\d{3}|\*)")
 
@@ -57,39 +58,49 @@ def _compile(text: str) -> Template:
     sandbox = _Sandbox()
     try:
         tree = sandbox.parse(text)
-        if node := next(tree.find_all(_UNSUPPORTED), None):
-            raise TemplateSyntaxError(
-                "templates have `if`, `for` and `set`, but no macros, blocks or `**`", node.lineno
-            )
-        if unknown := sorted(meta.find_undeclared_variables(tree) - set(VARIABLES)):
-            raise InvalidInput(f"The template has no variable `{unknown[0]}`. {suggest(unknown[0], VARIABLES)}")
+        _refuse_unsupported(tree, sandbox)
         _meter(tree)
-        return sandbox.from_string(tree)
+        unknown = sorted(meta.find_undeclared_variables(tree) - set(VARIABLES))
+        template = sandbox.from_string(tree)
     except TemplateSyntaxError as error:
         raise InvalidInput(f"The template has a mistake on its line {error.lineno}: {error.message}") from None
     except (RecursionError, SyntaxError, ValueError):
         raise InvalidInput("The template is nested too deeply, or has too long a number. Simplify it.") from None
+    if unknown:
+        raise InvalidInput(f"The template has no variable `{unknown[0]}`. {suggest(unknown[0], VARIABLES)}")
+    return template
+
+
+def _refuse_unsupported(tree: nodes.Template, sandbox: "_Sandbox") -> None:
+    for node in tree.find_all(nodes.Node):
+        if isinstance(node, _UNSUPPORTED) or (isinstance(node, nodes.For) and node.recursive):
+            raise TemplateSyntaxError("there are no macros, blocks, recursive loops or `**`.", node.lineno)
+        # Inside an `if`, Jinja would notice these only once the branch is taken.
+        if isinstance(node, nodes.Filter) and node.name not in _FILTERS:
+            raise TemplateSyntaxError(f"no filter `{node.name}`. {suggest(node.name, _FILTERS)}", node.lineno)
+        if isinstance(node, nodes.Test) and node.name not in sandbox.tests:
+            raise TemplateSyntaxError(f"no test `{node.name}`. {suggest(node.name, sandbox.tests)}", node.lineno)
 
 
 def _meter(tree: nodes.Template) -> None:
-    """Put the sandbox's meters where Jinja has no hook: on loops, and on each use of a variable."""
+    """Put the sandbox's meters where Jinja has no hook: on loops, and wherever a value can be copied or searched."""
 
-    def metered(node: nodes.Expr, meter: str) -> nodes.Filter:
-        return nodes.Filter(node, meter, [], [], None, None, lineno=node.lineno)
+    def metered(node: Any, meter: str = "_value", *args: nodes.Expr) -> nodes.Filter:
+        return nodes.Filter(node, meter, list(args), [], None, None, lineno=node.lineno, environment=tree.environment)
 
-    for assignment in list(tree.find_all((nodes.Assign, nodes.With))):
-        if isinstance(assignment, nodes.With):
-            assignment.values = [metered(value, "_value") for value in assignment.values]
-        elif isinstance(assignment, nodes.Assign) and isinstance(assignment.node, nodes.Expr):
-            assignment.node = metered(assignment.node, "_value")
-    for joined in list(tree.find_all(nodes.Concat)):
-        joined.nodes = [metered(part, "_value") for part in joined.nodes]
-    for comparison in list(tree.find_all(nodes.Operand)):
-        comparison.expr = metered(comparison.expr, "_value")
-    for loop in list(tree.find_all(nodes.For)):
-        if loop.recursive or not isinstance(loop.iter, nodes.Expr):
-            raise TemplateSyntaxError("a loop cannot be recursive", loop.lineno)
-        loop.iter = metered(loop.iter, "_turns")
+    for node in list(tree.find_all(nodes.Node)):
+        match node:
+            case nodes.For():
+                turn = _STEP_WORK * sum(1 for _ in node.find_all(nodes.Node))
+                node.iter = metered(node.iter, "_turns", nodes.Const(turn))
+            case nodes.Assign() | nodes.Getitem(arg=nodes.Slice()):
+                node.node = metered(node.node)
+            case nodes.Concat():
+                node.nodes = [metered(part) for part in node.nodes]
+            case nodes.Test():
+                node.args = [metered(argument) for argument in node.args]
+            case nodes.Operand():
+                node.expr = metered(node.expr)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -122,7 +133,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         except (TypeError, LookupError):
             return self.undefined(obj=obj, name=str(argument))
 
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(obj, _Method):
             self._value(obj.owner)
             obj = getattr(obj.owner, obj.name)
@@ -154,7 +165,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Pay for a filter before it runs, for the largest result that it could have."""
         size = self._size(value)
         self._spend(size + self._size(options))
-        if name == "join" and options:
+        if name in ("join", "select", "selectattr", "reject", "rejectattr") and options:
             self._spend(len(value) * self._size(options))
         elif name == "replace" and len(options) > 1:
             self._spend(max(str(value).count(str(option)) for option in options) * self._size(options))
@@ -163,7 +174,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         elif name == "sum" and any(isinstance(option, list | tuple) for option in options):
             raise SecurityError("`sum` adds numbers")
         elif name in ("round", "tojson") and any(
-            self._size(option) > 20 or (isinstance(option, int) and abs(option) > 20) for option in options
+            len(str(option)) > 20 or (isinstance(option, int) and abs(option) > 20) for option in options
         ):
             raise SecurityError(f"`{name}` takes at most 20")
 
@@ -172,9 +183,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             raise SecurityError("a format is at most 99 characters wide")
         self._spend(pattern.count("%") * (200 + self._size(values)))
 
-    def _turns(self, items: Iterable[Any]) -> Iterator[Any]:
+    def _turns(self, items: Iterable[Any], work: int) -> Iterator[Any]:
         for item in items:
-            self._spend(_TURN_WORK + (len(item) if isinstance(item, str) else 0))
+            self._spend(work)
             yield item
 
     def _value(self, value: Any) -> Any:
@@ -185,7 +196,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         size, left = 0, [value]
         while left and size <= MAX_WORK:
             item = left.pop()
-            size += 1 + (len(item) if isinstance(item, str) else 0)
+            size += _STEP_WORK + (len(item) if isinstance(item, str) else 0)
             if isinstance(item, int):
                 size += (item.bit_length() // 64) ** 2
             elif isinstance(item, Mapping):

@@ -1,11 +1,14 @@
 """Builds Pydantic AI's client for a model. Provider libraries are slow to import, so call this in a thread."""
 
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model as Client
 from pydantic_ai.models import infer_model
 from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
 
 from flowbound.core.definitions.model import Model
 
@@ -18,10 +21,19 @@ _OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 def build_client(model: Model, key: str | None) -> Client:
     if model.provider == "openai":
         return _chat_completions(model, key or _NO_KEY)
-    provider = infer_provider_class(model.provider)(api_key=key or _NO_KEY, base_url=model.base_url)  # type: ignore[call-arg]
     if model.provider == "anthropic":
-        _ = provider.client.beta.messages  # The library imports this on first use.
+        return _anthropic(model, key or _NO_KEY)
+    provider_class: Any = infer_provider_class(model.provider)
+    provider = provider_class(api_key=key or _NO_KEY, base_url=model.base_url)
     return infer_model(f"{model.provider}:{model.model}", lambda _name: provider)
+
+
+def request_settings(model: Model, client: Client, *, has_tools: bool) -> ModelSettings:
+    settings = ModelSettings(max_tokens=model.max_output_tokens, timeout=model.timeout_seconds, max_retries=0)
+    # Over Chat Completions, OpenAI's newer models take tools or reasoning, but not both.
+    if has_tools and client.profile.get("openai_chat_function_tools_require_reasoning_off"):
+        settings["thinking"] = False
+    return settings
 
 
 def _chat_completions(model: Model, key: str) -> Client:
@@ -38,3 +50,23 @@ def _chat_completions(model: Model, key: str) -> Client:
         openai_chat_supports_max_completion_tokens=is_openai, openai_system_prompt_role="system"
     )
     return OpenAIChatModel(model.model, provider=provider, profile=profile)
+
+
+def _anthropic(model: Model, key: str) -> Client:
+    from anthropic.types.beta import BetaMessage, BetaUsage
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    class UsageIsOptional(AnthropicModel):
+        """Other servers speak this format too, and a reply of theirs without usage is still a reply."""
+
+        def _process_response(self, response: BetaMessage, *args: Any, **kwargs: Any) -> ModelResponse:
+            response.usage = response.usage or BetaUsage(input_tokens=0, output_tokens=0)
+            return super()._process_response(response, *args, **kwargs)
+
+    # The library adds `/v1` itself, while Chat Completions addresses have it, and people write both alike.
+    provider = AnthropicProvider(
+        api_key=key, base_url=model.base_url and model.base_url.rstrip("/").removesuffix("/v1")
+    )
+    _ = provider.client.beta.messages  # The library imports this on first use.
+    return UsageIsOptional(model.model, provider=provider)

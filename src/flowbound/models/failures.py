@@ -31,6 +31,8 @@ def failure_from(error: Exception, model: Model, key: str | None, estimate: Deci
     host = urlsplit(model.base_url).netloc if model.base_url else PROVIDERS[model.provider].host
     subject = f"The model {model.label} at {host}"
     detail = _detail(error, key)
+    if (redirect := getattr(error.__cause__, "status_code", None)) in range(300, 400):
+        return ModelFailure(f"{subject} answered {redirect}, a redirect. Write the final address in `base_url`.")
     match error:
         case ai.ModelHTTPError(status_code=status):
             out_of_quota = isinstance(error, ai.ModelQuotaExceededError)
@@ -49,7 +51,7 @@ def failure_from(error: Exception, model: Model, key: str | None, estimate: Deci
             cause = f"dropped the connection: {detail}. Try again later."
         case ai.ContentFilterError():
             return ModelFailure(f"{subject} withheld its reply: {detail}. Change the prompt.", credits=estimate)
-        case ai.UserError():
+        case ai.UserError() | ai.ModelRequestRejectedError():
             return ModelFailure(f"{subject} cannot take this request: {detail}. Choose another model.")
         case _:
             cause = f"sent a reply that could not be read: {detail}. Check `provider` and `base_url`."
@@ -59,7 +61,8 @@ def failure_from(error: Exception, model: Model, key: str | None, estimate: Deci
 def _advice(error: ai.ModelHTTPError, model: Model) -> str:
     if isinstance(error, ai.ModelQuotaExceededError):
         return "The account is out of quota: check its billing."
-    if isinstance(error, ai.ModelContextWindowExceededError) or error.status_code == 413:
+    is_too_long = error.status_code == 413 or error.provider_error_type == "exceed_context_size_error"  # llama.cpp's
+    if is_too_long or isinstance(error, ai.ModelContextWindowExceededError):
         return "The conversation is too long: have tools return less, or choose a model with a larger context."
     if error.status_code in (401, 403):
         if variable := key_variable(model):

@@ -13,7 +13,7 @@ from pydantic_ai.models import ModelRequestParameters
 from flowbound.core.definitions.model import Model
 from flowbound.errors import InvalidInput
 from flowbound.models import history, scripted
-from flowbound.models.clients import build_client
+from flowbound.models.clients import build_client, request_settings
 from flowbound.models.failures import ModelFailure, failure_from
 from flowbound.models.pricing import Tokens, check_model, cost
 from flowbound.models.prompt import Prompt, likely_tokens
@@ -69,11 +69,7 @@ class Gateway:
                 response = await model_request(
                     client,
                     messages,
-                    model_settings={
-                        "max_tokens": model.max_output_tokens,
-                        "timeout": model.timeout_seconds,
-                        "max_retries": 0,
-                    },
+                    model_settings=request_settings(model, client, has_tools=bool(tools)),
                     model_request_parameters=ModelRequestParameters(function_tools=tools),
                     instrument=False,
                 )

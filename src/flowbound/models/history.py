@@ -3,6 +3,7 @@
 A provider checks the whole history on every request, so one malformed reply would otherwise fail all later ones.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -72,7 +73,7 @@ def without_tools(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
             return UserPromptPart(f"(Data returned by {part.tool_name}: {part.model_response_str()})")
         return part
 
-    return [replace(message, parts=[retold(part) for part in message.parts]) for message in messages]
+    return [type(message)([retold(part) for part in message.parts]) for message in messages]
 
 
 def _response(response: ModelResponse, taken: set[str]) -> ModelResponse:
@@ -119,8 +120,13 @@ def _storable(part: ModelResponsePart, taken: set[str]) -> ModelResponsePart:
         number += 1
         call_id = f"call{number:05}"  # Nine letters and digits: the one shape that Mistral takes too.
     taken.add(call_id)
-    args = _encodable(part.args) if isinstance(part.args, str) else part.args
-    return replace(part, tool_call_id=call_id, tool_name=_encodable(part.tool_name), args=args)
+    return _mended(part, call_id)
+
+
+def _mended(call: ToolCallPart, call_id: str) -> ToolCallPart:
+    text = json.dumps(call.args, ensure_ascii=False, default=str) if isinstance(call.args, dict) else call.args or ""
+    args = call.args if _encodable(text) == text else _encodable(text)
+    return replace(call, tool_call_id=call_id, tool_name=_encodable(call.tool_name), args=args)
 
 
 def _well_formed(call: ToolCallPart) -> ToolCallPart:

@@ -32,6 +32,7 @@ async def read_body(request: web.Request) -> bytes:
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"The body did not arrive within {_READ_SECONDS} seconds.") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        request.content.feed_eof()  # Or aiohttp would read on after the answer, and log the same error as a crash.
         raise InvalidInput("The body is cut short, or is not in its stated Content-Encoding.") from None
 
 

@@ -34,7 +34,10 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except FlowboundError as error:
         status, code = next(_ANSWERS[kind] for kind in type(error).__mro__ if kind in _ANSWERS)
-        return _error(status, code, str(error), {"Retry-After": "5"} if isinstance(error, Unavailable) else {})
+        response = _error(status, code, str(error), {"Retry-After": "5"} if isinstance(error, Unavailable) else {})
+        if request.content.exception():  # A broken body ends the connection, so the client must not use it again.
+            response.force_close()
+        return response
     except web.HTTPError as error:
         headers = {name: value for name, value in error.headers.items() if name != "Content-Type"}
         return _error(error.status, error.reason.lower().replace(" ", "_"), error.text or error.reason, headers)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +12,7 @@ from aiohttp import web
 
 from flowbound.client import FlowClient
 from flowbound.core.data import parse, plain
-from flowbound.core.definitions.automation import Automation, Webhook
+from flowbound.core.definitions.automation import Webhook
 from flowbound.core.release import Release
 from flowbound.core.requests import MAX_INPUT_BYTES, Start
 from flowbound.core.rules import Rule, first_failing
@@ -26,7 +27,13 @@ log = structlog.get_logger()
 # Senders commonly give up after ten seconds, and should hear the 503 before that.
 _ANSWER_SECONDS = 5
 
-_Entrance = tuple[Webhook, tuple[Rule, ...]]
+
+@dataclass(frozen=True)
+class _Hook:
+    webhook: Webhook
+    rules: tuple[Rule, ...]
+    is_enabled: bool
+    is_paused: bool
 
 
 class Hooks:
@@ -48,30 +55,30 @@ class Hooks:
             raise Unavailable("Temporal or the database did not answer. Send the delivery again later.") from None
 
     async def _deliver(self, name: str, request: web.Request, body: bytes) -> web.Response:
-        automation, pause_reason = await self._database.read(self._look_up, name)
-        entrances = _authenticated(name, automation, request, body)
-        if not automation.enabled:
+        hook = await self._database.read(self._look_up, name)
+        _authenticate(name, hook.webhook, request, body)
+        if not hook.is_enabled:
             raise Refused(f"`{name}` is switched off, so no flow was started.")
-        if pause_reason is not None:
+        if hook.is_paused:
             raise Refused(f"`{name}` is paused, so no flow was started. Send the delivery again once it is resumed.")
-        for webhook, rules in entrances:
-            payload = _payload(webhook, request, body)
-            if (failed := first_failing(rules, payload)) is None:
-                flow_id = await self._flows.start(
-                    Start(automation=name, input=payload, via="webhook"),
-                    idempotency_key=signatures.delivery_id(webhook.scheme, request.headers, payload),
-                )
-                log.info("webhook taken", automation=name, flow=flow_id)
-                return web.json_response({"flow_id": flow_id}, status=202)
-        return web.json_response({"flow_id": None, "rule": str(failed)})
+        payload = _payload(hook.webhook, request, body)
+        if rule := first_failing(hook.rules, payload):
+            return web.json_response({"flow_id": None, "rule": str(rule)})
+        flow_id = await self._flows.start(
+            Start(automation=name, input=payload, via="webhook"),
+            idempotency_key=signatures.delivery_id(hook.webhook.scheme, request.headers, payload),
+        )
+        log.info("webhook taken", automation=name, flow=flow_id)
+        return web.json_response({"flow_id": flow_id}, status=202)
 
-    def _look_up(self, connection: sa.Connection, name: str) -> tuple[Automation, str | None]:
-        """The published automation, and why it is paused if it is."""
+    def _look_up(self, connection: sa.Connection, name: str) -> _Hook:
         release = self._published(connection)
-        automation = release.automations.get(name) if release else None
-        if automation is None or not any(trigger.webhook for trigger in automation.when):
-            raise NotFound("No published automation takes webhooks at this address.")
-        return automation, catalog.pauses(connection, self._workspace).get(name)
+        if automation := release.automations.get(name) if release else None:
+            for trigger in automation.when:
+                if trigger.webhook:
+                    is_paused = name in catalog.pauses(connection, self._workspace)
+                    return _Hook(trigger.webhook, trigger.rules, automation.enabled, is_paused)
+        raise NotFound("No published automation takes webhooks at this address.")
 
     def _published(self, connection: sa.Connection) -> Release | None:
         if (release_id := catalog.head(connection, self._workspace).release) is None:
@@ -82,23 +89,13 @@ class Hooks:
         return latest[1]
 
 
-def _authenticated(name: str, automation: Automation, request: web.Request, body: bytes) -> list[_Entrance]:
-    """The automation's webhook triggers whose secret the sender has proved. There is at least one."""
-    entrances, refusals = [], []
-    for trigger in automation.when:
-        if webhook := trigger.webhook:
-            secret = os.environ.get(webhook.secret_env, "").strip()
-            try:
-                signatures.verify(webhook.scheme, secret, request.headers, body, time.time())
-                entrances.append((webhook, trigger.rules))
-            except Unauthenticated as error:
-                refusals.append(str(error))
-            except InvalidInput as error:
-                log.error("webhook secret unusable", automation=name, variable=webhook.secret_env, cause=str(error))
-                refusals.append("The server has no usable secret for this webhook. Its log names the variable.")
-    if not entrances:
-        raise Unauthenticated(" ".join(dict.fromkeys(refusals)))
-    return entrances
+def _authenticate(name: str, webhook: Webhook, request: web.Request, body: bytes) -> None:
+    secret = os.environ.get(webhook.secret_env, "").strip()
+    try:
+        signatures.verify(webhook.scheme, secret, request.headers, body, time.time())
+    except InvalidInput as error:
+        log.error("webhook secret unusable", automation=name, variable=webhook.secret_env, cause=str(error))
+        raise Unauthenticated("The server has no usable secret for this webhook. Its log names the variable.") from None
 
 
 def _payload(webhook: Webhook, request: web.Request, body: bytes) -> Any:

@@ -1,0 +1,258 @@
+"""Webhooks through the real server, store and Temporal. No worker runs: the tests read what was started."""
+
+import asyncio
+import gzip
+import hmac
+import json
+import socket
+import time
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+from uuid import uuid4
+
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+from standardwebhooks.webhooks import Webhook
+
+from flowbound.client import FlowClient, connect
+from flowbound.settings import Settings
+from flowbound.web import hooks
+from flowbound.web.app import create_app
+from flowbound.web.bodies import FORM, MAX_BODY_BYTES
+from flowbound.workspace import controls
+from flowbound.workspace.draft import read_draft
+from flowbound.workspace.publishing import publish
+
+SECRET = "whsec_c2hvcC1zZWNyZXQ="
+BEARER = {"Authorization": f"Bearer {SECRET}"}
+SCHEMES = ["standard", "github", "stripe", "bearer"]
+
+
+def hook(scheme="bearer", secret_env="TILL_SECRET", **trigger):
+    return {"webhook": {"secret_env": secret_env, "scheme": scheme}, **trigger}
+
+
+AUTOMATIONS = {
+    **{scheme: {"when": hook(scheme)} for scheme in SCHEMES},
+    "büyük": {"when": hook(rules=[{"field": "order.total", "op": "gt", "value": 200}])},
+    "also_nightly": {"when": [{"schedule": "0 4 * * *"}, hook("github")]},
+    "unset": {"when": hook(secret_env="UNSET_SECRET")},
+    "disabled": {"when": hook(), "enabled": False},
+    "manual": {},
+}
+
+
+def signed(scheme, body, delivery="d-41"):
+    now = int(time.time())
+    if scheme == "standard":
+        signature = Webhook(SECRET).sign(delivery, datetime.fromtimestamp(now, UTC), body)
+        return {"webhook-id": delivery, "webhook-timestamp": str(now), "webhook-signature": signature}
+    if scheme == "github":
+        signature = hmac.digest(SECRET.encode(), body, "sha256").hex()
+        return {"X-GitHub-Delivery": delivery, "X-Hub-Signature-256": f"sha256={signature}"}
+    if scheme == "stripe":
+        signature = hmac.digest(SECRET.encode(), b"%d.%b" % (now, body), "sha256").hex()
+        return {"Stripe-Signature": f"t={now},v1={signature}"}
+    return BEARER | {"Idempotency-Key": delivery}
+
+
+class CountingClient(FlowClient):
+    starts = 0
+
+    async def start(self, *args, **kwargs):
+        self.starts += 1
+        return await super().start(*args, **kwargs)
+
+
+class Shop:
+    def __init__(self, folder, database, temporal):
+        self.name = f"shop-{uuid4().hex[:8]}"
+        self.folder, self.database = folder, database
+        self.flows = CountingClient(temporal, self.name)
+        app = create_app(workspace=self.name, database=database, flows=self.flows, settings=Settings())
+        self.http = TestClient(TestServer(app))
+
+    def publish(self, automations):
+        (self.folder / "agents").mkdir(exist_ok=True)
+        (self.folder / "workspace.yml").write_text(f"name: {self.name}")
+        (self.folder / "agents" / "till.yml").write_text(json.dumps({"automations": automations}))
+        publish(self.database, read_draft(self.folder))
+
+    async def post(self, automation, body=b"{}", headers=BEARER, content_type="application/json"):
+        headers = {"Content-Type": content_type, **headers}
+        async with self.http.post(f"/hooks/till/{automation}", data=body, headers=headers) as response:
+            return response.status, await response.json()
+
+    async def started_with(self, answer):
+        history = await self.flows.temporal.get_workflow_handle(answer["flow_id"]).fetch_history()
+        return json.loads(history.events[0].workflow_execution_started_event_attributes.input.payloads[0].data)
+
+    async def refusal(self, *args, **kwargs):
+        status, answer = await self.post(*args, **kwargs)
+        assert self.flows.starts == 0
+        assert list(answer["error"]) == ["code", "message"]
+        return status, answer["error"]["message"]
+
+
+@pytest.fixture
+async def shop(tmp_path, database, temporal, monkeypatch):
+    monkeypatch.setenv("TILL_SECRET", SECRET)
+    monkeypatch.delenv("UNSET_SECRET", raising=False)
+    monkeypatch.setattr(hooks, "_ANSWER_SECONDS", 60)
+    shop = Shop(tmp_path, database, temporal)
+    shop.publish(AUTOMATIONS)
+    async with shop.http:
+        yield shop
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+async def test_a_delivery_makes_one_flow_however_often_it_comes(shop, temporal, scheme):
+    async def deliver(delivery):
+        body = json.dumps({"id": delivery}).encode()
+        status, answer = await shop.post(scheme, body, signed(scheme, body, delivery))
+        assert status == 202
+        return answer
+
+    first, second = await asyncio.gather(deliver("d-41"), deliver("d-41"))
+    assert await shop.started_with(first) == {"automation": f"till.{scheme}", "input": {"id": "d-41"}, "via": "webhook"}
+    flow = temporal.get_workflow_handle(first["flow_id"])
+    run_id = (await flow.describe()).run_id
+    await flow.terminate()
+
+    assert first == second == await deliver("d-41") != await deliver("d-42")
+    assert (await flow.describe()).run_id == run_id
+
+
+async def test_deliveries_without_an_id_are_all_new(shop):
+    assert await shop.post("bearer") != await shop.post("bearer")
+
+
+async def test_one_id_at_two_automations_is_two_flows(shop):
+    answers = [await shop.post(name, headers=signed("github", b"{}")) for name in ("github", "also_nightly")]
+    assert len({answer["flow_id"] for _, answer in answers}) == 2
+
+
+@pytest.mark.parametrize("scheme", ["standard", "github", "stripe"])
+async def test_a_changed_byte_starts_nothing(shop, scheme):
+    headers = signed(scheme, b'{"total": 10}')
+    assert await shop.refusal(scheme, b'{"total": 90}', headers) == (401, "The signature does not match.")
+
+
+@pytest.mark.parametrize("token", ["", "None", SECRET])
+async def test_an_unset_secret_lets_nobody_in(shop, token):
+    status, message = await shop.refusal("unset", headers={"Authorization": f"Bearer {token}"})
+    assert status == 401
+    assert "UNSET_SECRET" not in message
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "payload"),
+    [
+        (b"", "application/json", {}),
+        (b"herb=Fesle%C4%9Fen&size=1&size=2&note=", FORM, {"herb": "Fesleğen", "size": ["1", "2"], "note": ""}),
+        (b'{"n": 12345678901234567890123}', FORM, {"n": 12345678901234567890123}),
+        ('\ufeff{"herb": "Fesleğen"}\r\n'.encode(), "application/vnd.shop+json", {"herb": "Fesleğen"}),
+        (b"[1, 2.5]", "text/plain", [1, 2.5]),
+    ],
+)
+async def test_bodies(shop, body, content_type, payload):
+    _, answer = await shop.post("standard", body, signed("standard", body), content_type)
+    assert (await shop.started_with(answer)).get("input", {}) == payload
+
+
+async def test_githubs_form_is_unwrapped(shop):
+    body = urlencode({"payload": '{"action": "opened"}'}).encode()
+    _, answer = await shop.post("github", body, signed("github", body), FORM)
+    assert (await shop.started_with(answer))["input"] == {"action": "opened"}
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "status", "cause"),
+    [
+        (b'{"herb": ', "application/json", 400, "not valid JSON: Expecting value"),
+        (b'{"n": NaN}', "application/json", 400, "NaN is not a number"),
+        (b'{"n": 1e999}', "application/json", 400, "cannot be written as JSON"),
+        (b'{"herb": "\\ud83c"}', "application/json", 400, "cannot be written as JSON"),
+        (b"[" * 40 + b"]" * 40, "application/json", 400, "nested deeper"),
+        (b"[" * 500_000, "application/json", 400, "nested deeper"),
+        (b"herb=Fesle%F0en", FORM, 400, "not in UTF-8"),
+        (b"a=1&" * 2000, FORM, 400, "more than 1,000 fields"),
+        (b"--x--", "multipart/form-data; boundary=x", 415, "Send JSON"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+async def test_a_bad_body_is_refused_with_the_cause(shop, body, content_type, status, cause):
+    refusal = await shop.refusal("bearer", body, content_type=content_type)
+    assert refusal[0] == status
+    assert cause in refusal[1]
+
+
+async def test_the_size_limit_holds_however_the_body_is_sent(shop, caplog):
+    largest = b'{"a":"%b"}' % (b"x" * (MAX_BODY_BYTES - 8))
+
+    async def in_chunks(body):
+        yield body
+
+    compressed = BEARER | {"Content-Encoding": "gzip"}
+    too_large = (413, "The body is larger than 1,048,576 bytes.")
+    assert await shop.refusal("bearer", in_chunks(largest + b" ")) == too_large
+    assert await shop.refusal("bearer", gzip.compress(largest * 20), compressed) == too_large
+    assert (await shop.refusal("bearer", b"not gzip", compressed))[0] == 400
+    assert (await shop.post("bearer", in_chunks(largest)))[0] == 202
+    assert (await shop.post("bearer", gzip.compress(b"{}"), compressed))[0] == 202
+    assert "Traceback" not in caplog.text
+
+
+async def test_a_body_announced_as_too_large_is_not_waited_for(shop):
+    reader, writer = await asyncio.open_connection(shop.http.host, shop.http.port)
+    writer.write(b"POST /hooks/till/bearer HTTP/1.1\r\nHost: shop\r\nContent-Length: 2000000\r\n\r\n")
+    assert b" 413 " in await reader.readline()
+    writer.close()
+
+
+async def test_a_body_that_fails_a_rule_starts_nothing(shop):
+    assert await shop.post("büyük", b'{"order": {"total": 20}}') == (
+        200,
+        {"flow_id": None, "rule": "order.total gt 200"},
+    )
+    assert shop.flows.starts == 0
+    assert (await shop.post("büyük", b'{"order": {"total": 201}}'))[0] == 202
+
+
+async def test_a_paused_or_disabled_automation_says_so_to_its_sender_only(shop, database):
+    controls.pause(database, shop.name, "till.bearer")
+    for automation, state in (("bearer", "is paused"), ("disabled", "is switched off")):
+        status, message = await shop.refusal(automation)
+        assert status == 409
+        assert state in message
+        assert (await shop.refusal(automation, headers={}))[0] == 401
+    controls.resume(database, shop.name, "till.bearer")
+    assert (await shop.post("bearer"))[0] == 202
+
+
+async def test_a_publish_applies_to_the_next_delivery(shop):
+    assert await shop.refusal("manual") == await shop.refusal("missing")
+    assert (await shop.refusal("manual"))[0] == 404
+    shop.publish({"manual": {"when": hook()}})
+    assert (await shop.post("manual"))[0] == 202
+
+
+async def test_with_temporal_down_the_answer_is_503(shop, monkeypatch):
+    monkeypatch.setattr(hooks, "_ANSWER_SECONDS", 1)
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        shop.flows.temporal = await connect(f"127.0.0.1:{unlistening.getsockname()[1]}", lazy=True)
+        status, answer = await shop.post("bearer")
+    assert (status, answer["error"]["code"]) == (503, "unavailable")
+    assert "127.0.0.1" not in answer["error"]["message"]
+    assert (await shop.http.get("/healthz")).status == 200
+
+
+async def test_every_error_has_the_same_shape(shop, monkeypatch):
+    response = await shop.http.get("/hooks/till/bearer")
+    assert (response.status, response.headers["Allow"]) == (405, "POST")
+    assert (await response.json())["error"]["code"] == "method_not_allowed"
+    assert (await (await shop.http.get("/nowhere")).json())["error"]["code"] == "not_found"
+
+    monkeypatch.setattr(shop.flows, "start", lambda *args, **kwargs: 1 / 0)
+    assert await shop.refusal("bearer") == (500, "The server failed. Its log has the cause.")
