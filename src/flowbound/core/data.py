@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
@@ -23,6 +24,11 @@ def parse(text: str | bytes, *, parse_float: Callable[[str], Any] = float) -> An
         raise InvalidInput(f"not valid JSON: {error}") from None
     _check_nesting(value, "the JSON")
     return value
+
+
+def faithful(number: str) -> float | str:
+    """For `parse_float`: a float where that is the very number that was written, and otherwise its text."""
+    return float(number) if Decimal(repr(float(number))) == Decimal(number) else number
 
 
 def _refuse_constant(name: str) -> NoReturn:

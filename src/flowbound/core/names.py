@@ -9,9 +9,22 @@ ASK_SIGNAL = "ask"
 
 OPEN_ACTIVITY = "open_flow"
 SAVE_ACTIVITY = "save_flow"
-CLAIM_ACTIVITY = "claim_slots"
-QUICK_ACTIVITY = "run_quick"
 ABANDON_ACTIVITY = "abandon_steps"
+STEP_ACTIVITIES = {
+    "claim": "claim_slots",
+    "functions": "run_functions",
+    "quick": "run_quick",
+    "prepare": "prepare_request",
+    "model": "dispatch_agent",
+    "tool": "call_tool",
+    "runner": "drive_runner",
+    "notify": "notify",
+    "post": "post_reply",
+    "alert": "alert_approver",
+    "judge": "judge_decision",
+    "announce": "announce",
+    "join": "gather_join",
+}
 
 BAD_START = "BadStart"
 STEP_FAILED = "StepFailed"

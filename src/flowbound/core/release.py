@@ -10,6 +10,7 @@ from flowbound.core.data import suggest
 from flowbound.core.definitions.agent import Agent, Event
 from flowbound.core.definitions.automation import Automation, Trigger
 from flowbound.core.definitions.workspace import Workspace
+from flowbound.core.rules import Rule
 from flowbound.errors import NotFound
 
 
@@ -64,6 +65,15 @@ class Release(_Content):
             for name, version in sorted(self.versions.items())
             for key, event in version.agent.events.items()
         }
+
+    @cached_property
+    def subscribers(self) -> dict[str, dict[str, list[tuple[Rule, ...]]]]:
+        """For each event, the automations that subscribe to it, with the rules of each of their triggers."""
+        found: dict[str, dict[str, list[tuple[Rule, ...]]]] = {}
+        for name, trigger in self.triggers():
+            if trigger.event:
+                found.setdefault(trigger.event, {}).setdefault(name, []).append(trigger.rules)
+        return found
 
     def automation(self, name: str) -> Automation:
         if name not in self.automations:

@@ -50,6 +50,11 @@ def stored(connection: sa.Connection, workspace: str, flow_id: str) -> StoredFlo
     return StoredFlow.model_validate_json(body)
 
 
+def by_key(connection: sa.Connection, flow_key: str) -> StoredFlow:
+    query = sa.select(tables.flows.c.body).where(tables.flows.c.key == flow_key)
+    return StoredFlow.model_validate_json(connection.execute(query).scalar_one())
+
+
 def get(connection: sa.Connection, workspace: str, flow_id: str) -> FlowView:
     """A flow, whole."""
     flow = stored(connection, workspace, flow_id)

@@ -7,14 +7,14 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from flowbound.core.flow.details import Details
+from flowbound.core.flow.details import Details, Raised
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.store import tables
-from flowbound.store.database import insert_for
+from flowbound.store.database import insert_for, lock
 
 _steps = tables.steps.c
 _OF_FLOW = _steps.flow == sa.bindparam("flow_key")
-_SOME = sa.select(_steps.id, _steps.attempts, _steps.outcome).where(
+_SOME = sa.select(_steps.id, _steps.attempts, _steps.alive_until, _steps.outcome, _steps.ended_at).where(
     _OF_FLOW, _steps.id.in_(sa.bindparam("ids", expanding=True))
 )
 _ALL = sa.select(_steps.outcome).where(_OF_FLOW, _steps.outcome.is_not(None)).order_by(_steps.ended_at, _steps.id)
@@ -24,14 +24,30 @@ _EVENTS = sa.select(sa.func.coalesce(sa.func.sum(_steps.events), 0)).where(_OF_F
 @dataclass(frozen=True)
 class Entry:
     attempts: int = 0
+    alive_until: datetime | None = None
     outcome: Outcome | None = None
+    ended_at: datetime | None = None
+
+    def is_alive(self, now: datetime) -> bool:
+        """Whether an attempt is still at work on the step."""
+        return self.alive_until is not None and self.alive_until > now
+
+    def raised(self, event_id: str) -> Raised | None:
+        events = self.outcome.details.raised if self.outcome and self.outcome.details else ()
+        return next((event for event in events if event.id == event_id), None)
+
+
+def lock_flow(connection: sa.Connection, flow_key: str) -> None:
+    lock(connection, "flow", flow_key)
 
 
 def entries(connection: sa.Connection, flow_key: str, ids: Collection[str]) -> dict[str, Entry]:
     """An entry for each id, empty where the step has never begun."""
     found = dict.fromkeys(ids, Entry())
     for row in connection.execute(_SOME, {"flow_key": flow_key, "ids": list(ids)}):
-        found[row.id] = Entry(row.attempts, row.outcome and Outcome.model_validate_json(row.outcome))
+        found[row.id] = Entry(
+            row.attempts, row.alive_until, row.outcome and Outcome.model_validate_json(row.outcome), row.ended_at
+        )
     return found
 
 
@@ -44,10 +60,21 @@ def details(connection: sa.Connection, flow_key: str, ids: Collection[str] | Non
     return [entry.outcome.details for entry in found if entry.outcome and entry.outcome.details]
 
 
-def begin(connection: sa.Connection, flow_key: str, attempts: Mapping[str, int]) -> None:
-    rows = [{"flow": flow_key, "id": step, "attempts": count, "events": 0} for step, count in attempts.items()]
+def begin(connection: sa.Connection, flow_key: str, attempts: Mapping[str, int], alive_until: datetime) -> None:
+    rows = [
+        {"flow": flow_key, "id": step, "attempts": count, "events": 0, "alive_until": alive_until}
+        for step, count in attempts.items()
+    ]
     if rows:
-        connection.execute(_upsert(connection.dialect.name, "attempts"), rows)
+        connection.execute(_upsert(connection.dialect.name, "attempts", "alive_until"), rows)
+
+
+def renew(connection: sa.Connection, flow_key: str, ids: Collection[str], alive_until: datetime) -> list[str]:
+    """Move the end of these steps' leases. Returns those that have an outcome by now."""
+    if not ids:
+        return []
+    update = tables.steps.update().where(_steps.flow == flow_key, _steps.id.in_(ids)).values(alive_until=alive_until)
+    return [row.id for row in connection.execute(update.returning(_steps.id, _steps.ended_at)) if row.ended_at]
 
 
 def finish(connection: sa.Connection, flow_key: str, outcomes: Mapping[str, Outcome], now: datetime) -> None:

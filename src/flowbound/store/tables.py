@@ -120,10 +120,23 @@ steps = sa.Table(
     optional("run"),
     required("attempts", sa.Integer),
     required("events", sa.Integer),
+    optional("alive_until", Moment),
     optional("outcome"),
     optional("ended_at", Moment),
 )
 transcripts = sa.Table("transcripts", metadata, key("flow"), key("turn"), key("position", sa.Integer), required("body"))
+team_calls = sa.Table(
+    "team_calls",
+    metadata,
+    key("flow"),
+    key("id"),
+    required("workspace"),
+    required("workflow_id"),
+    required("run"),
+    required("agent"),
+    required("asked_at", Moment),
+    sa.Index(None, "workspace", "agent", "asked_at"),
+)
 flows = sa.Table(
     "flows",
     metadata,

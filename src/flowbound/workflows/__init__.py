@@ -1,0 +1,1 @@
+"""The `Flow` workflow. It sequences what `core.flow` decides, and decides nothing itself."""

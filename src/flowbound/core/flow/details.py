@@ -1,4 +1,4 @@
-"""What a step did, in full. The store keeps all of it; the workflow keeps as much as fits, and decides by none of it."""
+"""What a step did, in full. The store keeps all of it; the workflow keeps what fits, and decides by none of it."""
 
 from datetime import datetime
 from decimal import Decimal

@@ -7,7 +7,7 @@ from decimal import Decimal
 from flowbound.core.flow import admission, approvals, budget, joins, runs, turns
 from flowbound.core.flow.messages import Opened
 from flowbound.core.flow.outcomes import Outcome
-from flowbound.core.flow.state import Answer, FlowState, Run, Step
+from flowbound.core.flow.state import Answer, FlowState, Run, Stage, Step
 from flowbound.core.requests import Decision
 from flowbound.core.views import FlowStatus, StopReason, amount
 
@@ -137,7 +137,12 @@ def _worked(state: FlowState, step: Step, run: Run, outcome: Outcome) -> None:
         if run.id in state.turns:
             return
     else:
-        run.error, run.found_nothing = run.error or outcome.error, outcome.found_nothing
+        if outcome.error or outcome.found_nothing:
+            # An approved call that failed fails its run, but the agent still hears how it went.
+            agent_hears = step.kind == "tool" and not outcome.lost and (step.funded or not step.cost)
+            run.error, run.found_nothing = run.error or outcome.error, outcome.found_nothing
+            if not agent_hears:
+                run.drop_remaining_work()
         run.reply = step.id if outcome.final else run.reply
         for approval in state.pending():
             if approval.ask.blocking and approval.run == run.id:
@@ -160,14 +165,14 @@ def _turn_step(state: FlowState, step: Step, outcome: Outcome, started: list[Run
         until = state.now + timedelta(seconds=wait)
         state.push(Step(id=step.id, kind="wait", run=step.run, turn=step.turn, name=asked.agent, not_before=until))
     else:
-        turns.resolve(state, step.id, Answer(note=outcome.error) if outcome.error else Answer(step=step.id))
+        turns.resolve(state, step.id, Answer(note=f"Error: {outcome.error}") if outcome.error else Answer(step=step.id))
 
 
 def _queue(state: FlowState, step: Step, run: Run) -> None:
     """Wait for a slot. A signal wakes the run; the timer, shared by all that wait, is for a signal that got lost."""
     if step.kind == "functions":
         run.todo.insert(0, "functions")
-    kind = "quick" if step.kind == "quick" else "claim"
+    kind: Stage = "quick" if step.kind == "quick" else "claim"
     poll = state.now + _SLOT_POLL - (state.now - state.ref.started_at) % _SLOT_POLL
     state.push(Step(id=runs.stage_id(run.id, kind), kind=kind, run=run.id, not_before=None if step.woken else poll))
 
@@ -198,7 +203,7 @@ def _fund_or_time_out(state: FlowState) -> bool:
     """Fund the steps that fit. Returns true after ending one that never can, or a wait that is over."""
     for step in state.steps.values():
         if step.kind == "wait" and step.not_before and step.not_before <= state.now:
-            _apply(state, state.steps.pop(step.id), Outcome(error=f"Timed out: {step.name} has not answered yet."))
+            _apply(state, state.steps.pop(step.id), Outcome(error=f"timed out, as {step.name} has not answered yet."))
             return True
         if not step.cost or step.funded or not _is_due(state, step):
             continue

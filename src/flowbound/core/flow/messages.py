@@ -91,9 +91,8 @@ def take_changes(state: FlowState) -> Changes:
 def put_back(state: FlowState, changes: Changes) -> None:
     """These changes may not have reached the store."""
     state.touch()
-    for changed in (*changes.runs, *changes.approvals):
-        if not isinstance(changed, Run) or changed.id in state.runs:
-            state.touch(changed)
+    state.unsaved_runs |= dict.fromkeys(run.id for run in changes.runs if run.id in state.runs)
+    state.unsaved_approvals |= dict.fromkeys(approval.ask.id for approval in changes.approvals)
 
 
 def forget_skipped(state: FlowState) -> None:

@@ -25,9 +25,6 @@ def start_ready(state: FlowState) -> None:
 
 def advance(state: FlowState, run: Run) -> None:
     """Go on to the run's next stage."""
-    if run.error or run.found_nothing:
-        # A conversation hears of a failed turn too.
-        run.todo = [stage for stage in run.todo if stage == "post"]
     state.touch(run)
     if run.todo:
         _enter(state, run, run.todo.pop(0))

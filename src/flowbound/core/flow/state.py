@@ -126,6 +126,10 @@ class Run(Stored):
     def name(self) -> str:
         return f"{self.agent}.{self.automation}" if self.automation else self.agent
 
+    def drop_remaining_work(self) -> None:
+        """A conversation hears of a failed turn too, so posting stays."""
+        self.todo = [stage for stage in self.todo if stage == "post"]
+
 
 class Answer(Value):
     """What a model is told of one of its calls: the text of a step, or a note from the flow."""

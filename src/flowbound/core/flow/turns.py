@@ -25,7 +25,7 @@ def prepared(state: FlowState, turn: Turn, outcome: Outcome) -> None:
 
 def answered(state: FlowState, turn: Turn, step: Step, outcome: Outcome) -> None:
     """The model has replied, or its call has failed."""
-    budget.settle(state, step, state.runs[turn.run], turn.agent, step.cost if outcome.lost else outcome.credits)
+    budget.settle(state, step, state.runs[turn.run], turn.agent, outcome.credits)
     if outcome.retry_in is not None:
         later = state.now + timedelta(seconds=outcome.retry_in)
         state.push(_model_step(turn, step.attempt + 1).model_copy(update={"cost": step.cost, "not_before": later}))
@@ -52,6 +52,8 @@ def end(state: FlowState, turn: Turn, *, reply: str | None = None, error: str | 
     else:
         run = state.runs[turn.run]
         run.reply, run.error = None if error else reply, run.error or error
+        if error:
+            run.drop_remaining_work()
 
 
 def answer_from(agent: str, reply: str | None, error: str | None) -> Answer:

@@ -160,10 +160,23 @@ def upgrade() -> None:
         sa.Column("run", sa.Text(), nullable=True),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("events", sa.Integer(), nullable=False),
+        sa.Column("alive_until", sa.DateTime(), nullable=True),
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("flow", "id"),
     )
+    op.create_table(
+        "team_calls",
+        sa.Column("flow", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("asked_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("flow", "id"),
+    )
+    op.create_index("ix_team_calls_workspace_agent_asked_at", "team_calls", ["workspace", "agent", "asked_at"])
     op.create_table(
         "transcripts",
         sa.Column("flow", sa.Text(), autoincrement=False, nullable=False),

@@ -1,0 +1,37 @@
+"""Errors as they go into histories, logs and pages: short, located, and without secrets."""
+
+import os
+import re
+
+from flowbound.activities.work import Work
+from flowbound.core.data import clip
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.release import Release
+from flowbound.errors import FlowboundError
+from flowbound.functions.loader import locate
+
+_MAX_ERROR = 500
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|DSN|DATABASE_URL", re.IGNORECASE)
+
+
+def describe(error: BaseException) -> str:
+    text = str(error) if isinstance(error, FlowboundError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    place = locate(error)
+    return f"{place[0]}:{place[1]}: {text}" if place else text
+
+
+def scrub(text: str, release: Release) -> str:
+    """`text` without the value of any variable that the workspace names, or whose name suggests a secret."""
+    named = set(re.findall(r'"\w+_env":"(\w+)"', release.model_dump_json()))
+    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+        if len(value) >= 8 and (name in named or _SECRET_NAME.search(name)):
+            text = text.replace(value, f"<{name}>")
+    return text.encode(errors="replace").decode()
+
+
+def scrubbed(outcome: Outcome, work: Work) -> Outcome:
+    if outcome.error is None:
+        return outcome
+    error = clip(scrub(outcome.error, work.release), _MAX_ERROR)
+    details = outcome.details and outcome.details.model_copy(update={"error": error})
+    return outcome.model_copy(update={"error": error, "details": details})

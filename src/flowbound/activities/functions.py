@@ -1,0 +1,74 @@
+"""Running users' functions: an automation's check and action, and the call of a tool."""
+
+import asyncio
+import copy
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from flowbound.activities import raising
+from flowbound.activities.errors import describe
+from flowbound.activities.work import AttemptFailed, Handler, Work
+from flowbound.activities.world import StoredWorld
+from flowbound.core.data import plain
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.intents import Intents
+from flowbound.core.rules import first_failing
+from flowbound.functions.calling import call
+from flowbound.functions.context import Context
+
+MAX_RESULT_BYTES = 8 * 1024 * 1024
+
+
+class Invocation:
+    """The functions of one attempt. They share a context, and what each does through it stands only if it returns."""
+
+    def __init__(self, work: Work, *, check: Any = None, events_before: int = 0) -> None:
+        self._work = work
+        self.check = check
+        self.intents = Intents(work.release.workspace, work.agent, events_before)
+        self._context = Context(
+            agent=work.agent_name,
+            flow_id=work.flow.id,
+            idempotency_key=work.idempotency_key,
+            payload=work.payload(),
+            intents=self.intents,
+            world=StoredWorld(work.services.database, work.flow),
+            test=work.flow.test,
+        )
+
+    def stand(self, intents: Intents | None = None) -> None:
+        """Have the step's commit carry out these intents, or all so far."""
+        self._work.on_commit[:] = [partial(raising.apply, self._work, intents or self.intents.copy())]
+
+    async def call(self, name: str, seconds: float, arguments: Mapping[str, Any] | None = None) -> Any:
+        """The function's result as JSON. Raises AttemptFailed."""
+        work, before = self._work, self.intents.copy()
+        self._context.check = copy.deepcopy(self.check)
+        function = await work.function(name)
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                result = await work.services.function_loop.run(call(function, self._context, arguments or {}))
+            result = plain(result, "its result", MAX_RESULT_BYTES)
+        except Exception as error:
+            cause = f"timed out after {seconds:g} seconds" if limit.expired() else f"failed: {describe(error)}"
+            self.stand(self.intents.without_work_since(before))
+            shown = {} if work.step.kind == "tool" else {"check": self.check}
+            raise AttemptFailed(work.failed(f"`{name}` {cause}", **shown)) from None
+        self.stand()
+        return result
+
+
+async def _run(work: Work) -> Outcome:
+    automation, invocation = work.automation, Invocation(work)
+    if automation.check:
+        invocation.check = await invocation.call(automation.check, automation.timeout_seconds)
+        if first_failing(automation.continue_if, invocation.check):
+            return Outcome(found_nothing=True, details=work.details(check=invocation.check))
+    result = await invocation.call(automation.action, automation.timeout_seconds) if automation.action else None
+    if isinstance(result, str):
+        return Outcome(final=True, details=work.details(check=invocation.check, text=result))
+    return Outcome(details=work.details(check=invocation.check, action=result))
+
+
+RUN_FUNCTIONS = Handler(_run, attempts=lambda work: work.automation.attempts)

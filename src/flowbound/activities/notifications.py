@@ -1,0 +1,74 @@
+"""Messages that leave a flow: an automation's notify, and telling approvers of a request."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+from urllib.parse import quote
+
+from flowbound.activities.work import AttemptFailed, Handler, Work
+from flowbound.channels.send import ChannelFailure, send
+from flowbound.channels.templates import render
+from flowbound.core.definitions.agent import Channel
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.runs import stage_id
+from flowbound.core.views import MessageView
+
+_ATTEMPTS = 4
+
+
+async def deliver(work: Work, channel: Channel, text: str, *, to: str, kind: Literal["channel", "member"]) -> Outcome:
+    """Send a message, under the same idempotency key on every attempt. A test flow sends nothing."""
+
+    def noted(status: Literal["sent", "simulated", "failed"]) -> dict[str, Any]:
+        return {"messages": [MessageView(to=to, kind=kind, text=text, status=status, at=datetime.now(UTC))]}
+
+    if work.flow.test:
+        return Outcome(details=work.details(**noted("simulated")))
+    try:
+        await send(
+            work.services.http,
+            channel,
+            text=text,
+            flow_id=work.flow.id,
+            agent=work.agent_name,
+            idempotency_key=work.idempotency_key,
+            title=f"{work.flow.workspace}: {work.run.name}",
+        )
+    except ChannelFailure as failure:
+        outcome = work.failed(f"The message to `{to}` failed. {failure}", **noted("failed"))
+        if failure.retryable:
+            raise AttemptFailed(outcome) from None
+        return outcome
+    return Outcome(details=work.details(**noted("sent")))
+
+
+async def _notify(work: Work) -> Outcome:
+    run, notify = work.run, work.automation.notify
+    assert notify
+    steps = await work.earlier(run.reply, functions_step := stage_id(run.first or run.id, "functions"))
+    reply, functions = steps.get(run.reply or ""), steps.get(functions_step)
+    text = (reply and reply.text) or ""
+    if notify.template:
+        results = {"check": functions.check, "action": functions.text or functions.action} if functions else {}
+        about = {"reply": text, "trigger": work.payload(), "agent": run.agent, "flow_id": work.flow.id}
+        text = render(notify.template, about | results)
+    if not text.strip():
+        return Outcome()
+    return await deliver(work, work.agent.channels[notify.channel], text, to=notify.channel, kind="channel")
+
+
+async def _alert(work: Work) -> Outcome:
+    ask, member, pages = work.approval.ask, work.step.name or "", work.services.settings.public_url
+    channel = work.release.workspace.members[member].notify
+    assert channel
+    lines = [
+        f"{ask.agent} asks for your approval: {ask.title}",
+        work.job.warning,
+        f"It expires at {work.approval.expires_at:%Y-%m-%d %H:%M} UTC.",
+        f"Review and decide: {pages.rstrip('/')}/approvals/{quote(ask.id)}" if pages else None,
+        f"From a terminal: flowbound approve {ask.id} --as {member}",
+    ]
+    return await deliver(work, channel, "\n".join(filter(None, lines)), to=member, kind="member")
+
+
+NOTIFY = Handler(_notify, attempts=lambda _work: _ATTEMPTS)
+ALERT = Handler(_alert, attempts=lambda _work: _ATTEMPTS)

@@ -1,0 +1,136 @@
+"""The activities that a worker registers, under the names that histories know them by."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from flowbound.activities import ledger
+from flowbound.activities.announcements import ANNOUNCE, JOIN
+from flowbound.activities.decisions import JUDGE
+from flowbound.activities.executor import Executor
+from flowbound.activities.functions import RUN_FUNCTIONS
+from flowbound.activities.model_calls import CALL_MODEL
+from flowbound.activities.notifications import ALERT, NOTIFY
+from flowbound.activities.opening import open_flow
+from flowbound.activities.prompts import PREPARE
+from flowbound.activities.services import Services, wake
+from flowbound.activities.tool_calls import CALL_TOOL
+from flowbound.activities.work import Handler, Work
+from flowbound.core import names
+from flowbound.core.flow.messages import Batch, Opened, Opening, Report
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import StepKind
+from flowbound.errors import FlowboundError, Unavailable
+from flowbound.store import steps
+from flowbound.store.slots import Wake
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+HANDLERS: dict[StepKind, Handler] = {
+    "functions": RUN_FUNCTIONS,
+    "quick": RUN_FUNCTIONS,
+    "prepare": PREPARE,
+    "model": CALL_MODEL,
+    "tool": CALL_TOOL,
+    "notify": NOTIFY,
+    "alert": ALERT,
+    "judge": JUDGE,
+    "announce": ANNOUNCE,
+    "join": JOIN,
+}
+
+
+def activities(services: Services, executor: Executor) -> list[Callable[..., Any]]:
+    @activity.defn(name=names.OPEN_ACTIVITY)
+    async def open_(opening: Opening) -> Opened:
+        return await _guarded(open_flow(services, opening))
+
+    work: dict[str, Callable[[Batch], Awaitable[Report]]] = {
+        names.SAVE_ACTIVITY: partial(_save, services),
+        names.ABANDON_ACTIVITY: partial(_abandon, services, executor),
+        names.STEP_ACTIVITIES["claim"]: partial(_claim, services, executor),
+    }
+    work |= {names.STEP_ACTIVITIES[kind]: partial(executor.perform, handler) for kind, handler in HANDLERS.items()}
+    return [open_, *(_batch_activity(name, perform) for name, perform in work.items())]
+
+
+def _batch_activity(name: str, perform: Callable[[Batch], Awaitable[Report]]) -> Callable[..., Any]:
+    @activity.defn(name=name)
+    async def run(batch: Batch) -> Report:
+        report = await _guarded(perform(batch))
+        error = next((outcome.error for outcome in report.outcomes.values() if outcome.error), None)
+        if error and not activity.info().is_local:
+            # The flow knows what to do about it. Failing the activity makes it stand out in the history.
+            raise ApplicationError(error, report, type=names.STEP_FAILED, non_retryable=True)
+        return report
+
+    return run
+
+
+async def _guarded(work: Awaitable[T]) -> T:
+    """Temporal retries only while the database is away. Anything else would fail the same way for ever."""
+    try:
+        return await work
+    except Unavailable as error:
+        log.warning("waiting for the database", flow=activity.info().workflow_id, error=str(error))
+        raise ApplicationError(str(error), type="Unavailable") from None
+    except FlowboundError as error:
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+    except Exception as error:
+        log.exception("activity crashed", flow=activity.info().workflow_id)
+        message = f"Flowbound failed with {type(error).__name__}. The worker's log has the details."
+        raise ApplicationError(message, type="Internal", non_retryable=True) from None
+
+
+async def _save(services: Services, batch: Batch) -> Report:
+    await wake(services.temporal, await services.database.write(ledger.save, batch.flow, batch.changes))
+    if (totals := batch.changes and batch.changes.totals) and totals.ended_at:
+        log.info(
+            "flow ended", flow=batch.flow.id, status=totals.status, runs=totals.run_count, credits=str(totals.spent)
+        )
+    return Report()
+
+
+async def _claim(services: Services, executor: Executor, batch: Batch) -> Report:
+    works = await executor.works(batch)
+
+    def transaction(connection: sa.Connection) -> tuple[list[Wake], dict[str, Outcome]]:
+        return ledger.save(connection, batch.flow, batch.changes), ledger.claim(connection, works)
+
+    wakes, refused = await services.database.write(transaction)
+    await wake(services.temporal, wakes)
+    return Report(outcomes={work.step.id: refused.get(work.step.id, Outcome()) for work in works})
+
+
+async def _abandon(services: Services, executor: Executor, batch: Batch) -> Report:
+    """Give each running step an outcome, so that none can commit after its flow has ended. Report what they did."""
+    works = await executor.works(batch)
+
+    def transaction(connection: sa.Connection) -> dict[str, Outcome]:
+        steps.lock_flow(connection, batch.flow.key)
+        entries = steps.entries(connection, batch.flow.key, [work.step.id for work in works])
+        committed = {step: entry.outcome for step, entry in entries.items() if entry.outcome}
+        cut_off = {
+            work.step.id: _cut_off(work, begun=entries[work.step.id].attempts > 0)
+            for work in works
+            if work.step.id not in committed
+        }
+        steps.finish(connection, batch.flow.key, cut_off, datetime.now(UTC))
+        return committed | cut_off
+
+    outcomes = await services.database.write(transaction)
+    return Report(outcomes={step: outcome.within(batch.room) for step, outcome in outcomes.items()})
+
+
+def _cut_off(work: Work, *, begun: bool) -> Outcome:
+    if begun and work.step.kind == "model":
+        return CALL_MODEL.lost(work)
+    error = "cancelled while under way; it may have taken effect" if begun else "cancelled"
+    return work.failed(error).model_copy(update={"lost": True})

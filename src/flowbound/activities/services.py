@@ -1,0 +1,81 @@
+"""What a worker's activities share: connections, and caches of what never changes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+import aiohttp
+import structlog
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from flowbound.core import names
+from flowbound.core.release import Release, Snapshot
+from flowbound.functions.loader import load_function
+from flowbound.functions.threads import FunctionLoop, in_thread
+from flowbound.models.gateway import Gateway
+from flowbound.settings import Settings
+from flowbound.store import catalog
+from flowbound.store.database import Database
+from flowbound.store.slots import Wake
+
+log = structlog.get_logger()
+
+_RELEASES_KEPT = 32
+_FUNCTIONS_KEPT = 4096
+
+
+class Services:
+    def __init__(self, workspace: str, database: Database, temporal: Client, settings: Settings) -> None:
+        self.workspace = workspace
+        self.database = database
+        self.temporal = temporal
+        self.settings = settings
+        self.gateway = Gateway()
+        self.http = aiohttp.ClientSession()
+        self.function_loop = FunctionLoop()
+        self._releases: dict[str, Release] = {}
+        self._functions: dict[tuple[str, str], Callable[..., Any]] = {}
+        self.snapshot = lru_cache(_RELEASES_KEPT)(partial(_read_snapshot, database, workspace))
+
+    async def aclose(self) -> None:
+        self.function_loop.close()
+        await self.gateway.aclose()
+        await self.http.close()
+
+    async def release(self, release_id: str) -> Release:
+        if (release := self._releases.get(release_id)) is None:
+            release = await self.database.read(catalog.release, self.workspace, release_id)
+            _remember(self._releases, release_id, release, _RELEASES_KEPT)
+        return release
+
+    async def function(self, snapshot_id: str, name: str) -> Callable[..., Any]:
+        if (function := self._functions.get((snapshot_id, name))) is None:
+            function = await in_thread(lambda: load_function(self.snapshot(snapshot_id), name))
+            _remember(self._functions, (snapshot_id, name), function, _FUNCTIONS_KEPT)
+        return function
+
+
+async def wake(temporal: Client, wakes: Iterable[Wake]) -> None:
+    """Tell runs that they have a slot. One that does not hear finds out on its flow's slow timer."""
+
+    async def signal(wake: Wake) -> None:
+        with suppress(RPCError):
+            handle = temporal.get_workflow_handle(wake.workflow_id)
+            await handle.signal(names.WAKE_SIGNAL, wake.run, rpc_timeout=timedelta(seconds=3))
+
+    await asyncio.gather(*map(signal, wakes))
+
+
+def _read_snapshot(database: Database, workspace: str, snapshot_id: str) -> Snapshot:
+    with database.reading() as connection:
+        return catalog.snapshot(connection, workspace, snapshot_id)
+
+
+def _remember(cache: dict[Any, Any], key: object, value: object, size: int) -> None:
+    cache[key] = value
+    if len(cache) > size:
+        del cache[next(iter(cache))]

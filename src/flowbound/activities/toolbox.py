@@ -1,0 +1,93 @@
+"""The tools that a model is offered, and what becomes of each call that it asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai.tools import ToolDefinition
+
+from flowbound.activities.work import Work
+from flowbound.core.builtins import ask_tool
+from flowbound.core.definitions.agent import ApprovalPolicy, Event, Tool
+from flowbound.core.intents import MAX_EVENTS
+from flowbound.errors import InvalidInput
+from flowbound.functions.signature import Signature, signature_of
+
+MAX_QUESTION = 32_000
+
+
+@dataclass(frozen=True)
+class Offer:
+    definition: ToolDefinition
+    tool: Tool | None = None
+    signature: Signature | None = None
+    member: str | None = None
+    event: str | None = None
+
+    def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Raises InvalidInput. An event's fields are checked when it is published, so that a rejection is listed."""
+        if self.signature:
+            return self.signature.validate(arguments)
+        question = arguments.get("question")
+        if self.member and not (isinstance(question, str) and 0 < len(question.strip()) <= MAX_QUESTION):
+            raise InvalidInput(f"Give `question`, as text of at most {MAX_QUESTION:,} characters.")
+        return arguments
+
+    def policy_for(self, arguments: Mapping[str, Any]) -> ApprovalPolicy | None:
+        """The approval that this call needs, if any. A rule that cannot be told true or false holds the call."""
+        policy = self.tool.approval if self.tool else None
+        return policy if policy and all(rule.verdict(arguments) is not False for rule in policy.only_if) else None
+
+
+async def offered(work: Work) -> dict[str, Offer]:
+    """By the name that the model calls each by. A task gets what it allows; any other turn gets all of its agent's."""
+    agent = work.agent
+    task = work.automation.task if work.run.automation and not work.turn.callers else None
+
+    def allowed(name: str) -> bool:
+        return task is None or name in task.allow
+
+    offers = [
+        await function_offer(work, name)
+        for name, tool in agent.tools.items()
+        if allowed(name) and (not tool.writes or task is None or task.allow_writes)
+    ]
+    offers += [
+        _ask_offer(member, work.release.agent(member).description)
+        for member in agent.team
+        if member in work.release.versions and (allowed(f"ask_{member}") or allowed(ask_tool(member)))
+    ]
+    offers += [
+        _publish_offer(key, event) for key, event in agent.events.items() if event.tool and allowed(f"publish_{key}")
+    ]
+    return {offer.definition.name: offer for offer in offers}
+
+
+async def function_offer(work: Work, name: str, agent: str | None = None) -> Offer:
+    tool = work.release.agent(agent or work.agent_name).tools[name]
+    signature = signature_of(await work.function(tool.function, agent))
+    definition = ToolDefinition(name=name, description=signature.description, parameters_json_schema=signature.schema)
+    return Offer(definition, tool=tool, signature=signature)
+
+
+def _ask_offer(member: str, description: str) -> Offer:
+    schema = _object(
+        {"question": {"type": "string", "description": "All that they need to know to answer."}}, ["question"]
+    )
+    about = f"Ask {member}, a member of your team, and get the answer. {description}".strip()
+    return Offer(ToolDefinition(name=ask_tool(member), description=about, parameters_json_schema=schema), member=member)
+
+
+def _publish_offer(key: str, event: Event) -> Offer:
+    properties = {name: field.json_schema() for name, field in event.fields.items()}
+    properties["dedupe_key"] = {
+        "type": "string",
+        "description": f"Optional. A repeat with the same key within {event.dedupe_hours} hours is dropped.",
+    }
+    schema = _object(properties, [name for name, field in event.fields.items() if field.required])
+    about = f"Publish the event {key} to other agents, at most {MAX_EVENTS} events in all. {event.description}"
+    return Offer(ToolDefinition(name=f"publish_{key}", description=about, parameters_json_schema=schema), event=key)
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}

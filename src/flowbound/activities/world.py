@@ -1,0 +1,95 @@
+"""The store, as a function's context reaches it."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+from uuid import uuid4
+
+import sqlalchemy as sa
+
+from flowbound.activities.executor import patiently
+from flowbound.activities.ledger import LEASE
+from flowbound.activities.raising import simulated_records
+from flowbound.core.data import compact, plain
+from flowbound.core.flow.state import FlowRef
+from flowbound.errors import InvalidInput, Unavailable
+from flowbound.functions.context import Record
+from flowbound.store import once, records
+from flowbound.store.database import Database
+
+_MAX_RESULT_BYTES = 1024 * 1024
+
+
+class StoredWorld:
+    def __init__(self, database: Database, flow: FlowRef) -> None:
+        self._database, self._flow = database, flow
+
+    async def records(self, record_type: str, texts: Mapping[str, str]) -> list[Record]:
+        def query(connection: sa.Connection) -> list[Record]:
+            live = records.listed(connection, self._flow.workspace, record_type, texts=texts)
+            found = {record.id: record for record in live} | self._simulated(connection)
+            return [_seen(record) for record in found.values() if record.type == record_type]
+
+        return await patiently(lambda: self._database.read(query))
+
+    async def record(self, record_id: str) -> Record | None:
+        def query(connection: sa.Connection) -> Record | None:
+            record = self._simulated(connection).get(record_id) or records.get(
+                connection, self._flow.workspace, record_id
+            )
+            return _seen(record) if record else None
+
+        return await patiently(lambda: self._database.read(query))
+
+    async def once(self, identity: str, *, shared: bool, do: Callable[[], Awaitable[Any]]) -> Any:
+        workspace, holder, write = self._flow.workspace, uuid4().hex, self._database.write
+
+        async def hold() -> Literal["held", "taken"] | tuple[str]:
+            now, flow = datetime.now(UTC), None if shared else self._flow.key
+            return await write(once.hold_effect, workspace, identity, flow, holder, now, now + LEASE)
+
+        async def keep_holding() -> None:
+            while True:
+                await asyncio.sleep(1)
+                with suppress(Unavailable):
+                    await hold()
+
+        while (answer := await patiently(hold)) == "taken":  # noqa: ASYNC110 (the holder may be another machine)
+            await asyncio.sleep(0.2)
+        if isinstance(answer, tuple):
+            return json.loads(answer[0])
+
+        renewing = asyncio.create_task(keep_holding())
+        try:
+            result = _as_json(await do())
+        except BaseException:
+            renewing.cancel()
+            with suppress(Unavailable):
+                await write(once.drop_effect, workspace, identity, holder)
+            raise
+        try:
+            await asyncio.shield(patiently(lambda: write(once.finish_effect, workspace, identity, compact(result))))
+        finally:
+            renewing.cancel()
+        return result
+
+    def _simulated(self, connection: sa.Connection) -> "dict[str, _Stored]":
+        return simulated_records(connection, self._flow) if self._flow.test else {}
+
+
+_Stored = records.Record
+
+
+def _seen(record: _Stored) -> Record:
+    return Record(type=record.type, id=record.id, values=record.values)
+
+
+def _as_json(result: object) -> Any:
+    """The effect has happened, so a result that cannot be kept must not turn it into a failure."""
+    try:
+        return plain(result, "the result", _MAX_RESULT_BYTES)
+    except InvalidInput:
+        return None

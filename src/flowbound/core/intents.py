@@ -1,0 +1,136 @@
+"""What a function or a model asks to have done. It is validated at once, and takes effect with the step's commit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from flowbound.core.data import clip, plain, suggest
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.workspace import RecordType, Workspace
+from flowbound.core.fields import conform
+from flowbound.core.requests import MAX_DEDUPE_KEY
+from flowbound.core.views import EffectView
+from flowbound.errors import InvalidInput
+
+MAX_EVENT_BYTES = 8192
+MAX_EVENTS = 10
+MAX_RECORD_BYTES = 256 * 1024
+MAX_WRITES = 500
+MAX_REQUEST_BYTES = 256 * 1024
+MAX_REQUESTS = 50
+MAX_TITLE = 200
+TOO_MANY_EVENTS = f"A run publishes at most {MAX_EVENTS} events."
+_REJECTIONS_KEPT = 50
+
+
+@dataclass(frozen=True)
+class Publish:
+    key: str
+    data: Any
+    dedupe_key: str | None = None
+    rejected: str | None = None
+
+
+@dataclass(frozen=True)
+class Write:
+    type: str
+    id: str
+    values: dict[str, Any]
+    """All of a new record, or the fields of an existing one that change."""
+    is_new: bool
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    title: str
+    data: Any
+    key: str | None = None
+    approvers: tuple[str, ...] = ()
+    expires_hours: float | None = None
+
+
+@dataclass
+class Intents:
+    workspace: Workspace
+    agent: Agent
+    events_before: int = 0
+    """How many events the run had published when this step began."""
+    events: list[Publish] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    requests: list[ApprovalRequest] = field(default_factory=list)
+    effects: list[EffectView] = field(default_factory=list)
+
+    def publish(self, key: str, data: object, dedupe_key: object = None) -> None:
+        """Raises InvalidInput, and notes the event as rejected, if it breaks a rule."""
+        published = sum(not event.rejected for event in self.events)
+        try:
+            event = valid_event(self.agent, key, data, dedupe_key)
+            if self.events_before + published >= MAX_EVENTS:
+                raise InvalidInput(TOO_MANY_EVENTS)
+        except InvalidInput as error:
+            if len(self.events) - published < _REJECTIONS_KEPT:
+                self.events.append(Publish(clip(str(key), 60), _shown(data), rejected=clip(str(error), 500)))
+            raise InvalidInput(f"Event `{clip(str(key), 60)}` was not published: {error}") from None
+        self.events.append(event)
+
+    def write(self, type_name: str, record_id: str, values: object, existing: Mapping[str, Any] | None) -> Write:
+        fields = self.record_type(type_name).fields
+        if len(self.writes) >= MAX_WRITES:
+            raise InvalidInput(f"A function writes at most {MAX_WRITES} records.")
+        if existing is not None and isinstance(values, Mapping):
+            # An update names only what changes, and only that must fit.
+            fields = {key: field for key, field in fields.items() if key in values or not field.required}
+        try:
+            fitted = plain(conform(fields, values), "it", MAX_RECORD_BYTES)
+        except InvalidInput as error:
+            raise InvalidInput(f"The `{type_name}` record was not written: {error}") from None
+        self.writes.append(write := Write(type_name, record_id, fitted, is_new=existing is None))
+        return write
+
+    def record_type(self, name: str) -> RecordType:
+        if name not in self.workspace.records:
+            raise InvalidInput(f"There is no record type `{name}`. {suggest(str(name), self.workspace.records)}")
+        return self.workspace.records[name]
+
+    def request(
+        self, title: str, data: object, key: str | None, approvers: Sequence[str] | None, expires_hours: float | None
+    ) -> None:
+        named = (approvers,) if isinstance(approvers, str) else tuple(approvers or ())
+        if not isinstance(title, str) or not title.strip():
+            raise InvalidInput("An approval needs a title.")
+        if key is not None and not (isinstance(key, str) and len(key) <= MAX_TITLE):
+            raise InvalidInput(f"An approval's key is text of at most {MAX_TITLE} characters.")
+        if expires_hours is not None and not (isinstance(expires_hours, int | float) and 0 < expires_hours <= 168):
+            raise InvalidInput("`expires_hours` is a number above 0 and at most 168.")
+        for name in named:
+            if name not in self.workspace.members:
+                raise InvalidInput(f"There is no member `{name}`. {suggest(str(name), self.workspace.members)}")
+        if len(self.requests) >= MAX_REQUESTS:
+            raise InvalidInput(f"A function asks for at most {MAX_REQUESTS} approvals.")
+        title, key, data = plain([clip(title, MAX_TITLE), key, data], "The approval's data", MAX_REQUEST_BYTES)
+        self.requests.append(ApprovalRequest(title, {} if data is None else data, key, named, expires_hours))
+
+    def copy(self) -> "Intents":
+        return replace(self, events=[*self.events], writes=[*self.writes], requests=[*self.requests])
+
+    def without_work_since(self, earlier: "Intents") -> "Intents":
+        """What stands after a function fails: all that came before it, and the record of its rejected events."""
+        rejected = [event for event in self.events[len(earlier.events) :] if event.rejected]
+        return replace(earlier, events=earlier.events + rejected)
+
+
+def valid_event(agent: Agent, key: str, data: object, dedupe_key: object = None) -> Publish:
+    if not isinstance(key, str) or key not in agent.events:
+        raise InvalidInput(f"The agent has no such event. {suggest(str(key), agent.events)}")
+    if isinstance(dedupe_key, bool) or not isinstance(dedupe_key, str | int | None):
+        raise InvalidInput("A dedupe key is text or a whole number.")
+    if len(text := "" if dedupe_key is None else str(dedupe_key)) > MAX_DEDUPE_KEY:
+        raise InvalidInput(f"A dedupe key has at most {MAX_DEDUPE_KEY} characters.")
+    return Publish(key, plain(conform(agent.events[key].fields, data), "The data", MAX_EVENT_BYTES), text or None)
+
+
+def _shown(data: object) -> Any:
+    try:
+        return plain(data, "", MAX_EVENT_BYTES)
+    except InvalidInput:
+        return None

@@ -1,0 +1,87 @@
+"""Concurrency slots: one queue for each automation, across all flows and workers."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from flowbound.core.definitions.automation import Automation
+from flowbound.core.flow.state import FlowRef, Run
+from flowbound.store import tables
+from flowbound.store.database import lock
+
+Claim = Literal["held", "queued", "busy"]
+
+_slots = tables.slots.c
+_QUEUE = (
+    sa.select(tables.slots)
+    .where(_slots.workspace == sa.bindparam("workspace"), _slots.automation == sa.bindparam("automation"))
+    .order_by(_slots.position)
+)
+_INSERT = tables.slots.insert()
+_RELEASE_ALL = tables.slots.delete().where(_slots.flow == sa.bindparam("flow_key")).returning(_slots.automation)
+_RELEASE = _RELEASE_ALL.where(_slots.run.in_(sa.bindparam("runs", expanding=True)))
+
+
+@dataclass(frozen=True)
+class Wake:
+    """A run that has been given a slot, and must be told."""
+
+    workflow_id: str
+    run: str
+
+
+def claim(connection: sa.Connection, flow: FlowRef, automation: Automation, runs: Sequence[Run]) -> dict[str, Claim]:
+    """Give runs of one automation a slot or a place in line, in order. Asking again keeps the place."""
+    queue = _locked_queue(connection, flow.workspace, runs[0].name)
+    claims: dict[str, Claim] = {row.run: "held" if row.held else "queued" for row in queue if row.flow == flow.key}
+    in_lane = Counter(row.lane for row in queue)
+    waiting = sum(not row.held for row in queue)
+    rows = []
+    for run in (run for run in runs if run.id not in claims):
+        held = in_lane[run.lane] < automation.concurrency.limit
+        # What a person has decided on is never dropped.
+        if not held and waiting >= automation.max_pending and not run.approval:
+            claims[run.id] = "busy"
+            continue
+        claims[run.id] = "held" if held else "queued"
+        in_lane[run.lane] += 1
+        waiting += not held
+        where = {"workspace": flow.workspace, "automation": run.name, "lane": run.lane, "held": held}
+        rows.append(
+            where | {"capacity": automation.concurrency.limit, "flow": flow.key, "workflow_id": flow.id, "run": run.id}
+        )
+    if rows:
+        connection.execute(_INSERT, rows)
+    return claims
+
+
+def release(connection: sa.Connection, workspace: str, flow_key: str, runs: Collection[str] | None) -> list[Wake]:
+    """Free the slots of these runs or, with None, of the whole flow, and pass each to the next in line."""
+    if runs is not None and not runs:
+        return []
+    freed = connection.scalars(
+        _RELEASE_ALL if runs is None else _RELEASE, {"flow_key": flow_key, "runs": list(runs or ())}
+    )
+    return [wake for automation in sorted(set(freed)) for wake in _promote(connection, workspace, automation)]
+
+
+def _promote(connection: sa.Connection, workspace: str, automation: str) -> list[Wake]:
+    queue = _locked_queue(connection, workspace, automation)
+    held = Counter(row.lane for row in queue if row.held)
+    promoted = []
+    for row in queue:
+        if not row.held and held[row.lane] < row.capacity:
+            held[row.lane] += 1
+            promoted.append(row)
+    if promoted:
+        positions = [row.position for row in promoted]
+        connection.execute(tables.slots.update().where(_slots.position.in_(positions)).values(held=True))
+    return [Wake(row.workflow_id, row.run) for row in promoted]
+
+
+def _locked_queue(connection: sa.Connection, workspace: str, automation: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    lock(connection, "slots", workspace, automation)
+    return connection.execute(_QUEUE, {"workspace": workspace, "automation": automation}).all()

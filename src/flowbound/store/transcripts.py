@@ -1,0 +1,26 @@
+"""Conversations with models, kept out of workflow histories, and the index of team calls."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from flowbound.core.flow.state import FlowRef, Turn
+from flowbound.store import tables
+from flowbound.store.database import put
+
+_transcripts = tables.transcripts.c
+
+
+def read(connection: sa.Connection, flow_key: str, turn: str) -> list[str]:
+    query = sa.select(_transcripts.body).where(_transcripts.flow == flow_key, _transcripts.turn == turn)
+    return list(connection.scalars(query.order_by(_transcripts.position)))
+
+
+def write(connection: sa.Connection, flow_key: str, turn: str, position: int, body: str) -> None:
+    put(connection, tables.transcripts, flow=flow_key, turn=turn, position=position, body=body)
+
+
+def note_team_call(connection: sa.Connection, flow: FlowRef, turn: Turn, now: datetime) -> None:
+    """List the call in the inbox of the agent that was asked."""
+    where = {"workspace": flow.workspace, "workflow_id": flow.id, "run": turn.run}
+    put(connection, tables.team_calls, flow=flow.key, id=turn.id, agent=turn.agent, asked_at=now, **where)

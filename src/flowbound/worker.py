@@ -1,0 +1,57 @@
+"""The one worker factory."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.worker import Worker, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from flowbound.activities.executor import Executor
+from flowbound.activities.registry import activities
+from flowbound.activities.services import Services
+from flowbound.core import names
+from flowbound.settings import Settings
+from flowbound.store.database import Database
+from flowbound.workflows.flow import Flow
+from flowbound.workflows.payloads import FlowPayloads
+
+
+@asynccontextmanager
+async def running_worker(
+    temporal: Client, database: Database, workspace: str, settings: Settings, *, grace_seconds: float = 20
+) -> AsyncIterator[Worker]:
+    """Run the flows of one workspace until the block ends. Work under way then gets `grace_seconds` to finish."""
+    async with AsyncExitStack() as stack:
+        client = with_flow_payloads(temporal)
+        services = Services(workspace, database, client, settings)
+        stack.push_async_callback(services.aclose)
+        executor = Executor(services)
+        stack.push_async_callback(executor.aclose)
+        worker = Worker(
+            client,
+            task_queue=names.task_queue(workspace),
+            workflows=[Flow],
+            activities=activities(services, executor),
+            workflow_runner=workflow_runner(),
+            max_concurrent_activities=200,
+            # Together with the heartbeat timeout, these decide how soon a dead worker's flows move again.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
+        )
+        yield await stack.enter_async_context(worker)
+
+
+def with_flow_payloads(temporal: Client) -> Client:
+    """The same connection, codec and interceptors, with the payload converter that `Flow` relies on."""
+    config = temporal.config()
+    config["data_converter"] = replace(config["data_converter"], payload_converter_class=FlowPayloads)
+    return Client(**config)
+
+
+def workflow_runner() -> WorkflowRunner:
+    """The sandbox stays on. Our own modules are deterministic, so it need not import them again for each flow."""
+    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("flowbound"))

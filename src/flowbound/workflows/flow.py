@@ -1,0 +1,228 @@
+"""The workflow. Handlers only leave notes; one loop reads them, tells the state machine, and issues commands."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+from temporalio.exceptions import ApplicationError
+
+from flowbound.core import data, names
+from flowbound.core.flow import approvals, machine, render
+from flowbound.core.flow.messages import Opening, Report
+from flowbound.core.flow.state import FlowState
+from flowbound.core.requests import MAX_INPUT_BYTES, Decision
+from flowbound.core.views import FlowView, StopReason
+from flowbound.errors import InvalidInput
+from flowbound.workflows import summaries
+from flowbound.workflows.dispatch import Dispatcher, Flight, open_flow
+
+_SCHEDULED_AT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+# Results of local activities travel to the server together, in one message of at most 4 MB.
+_LOCAL_BYTES_A_TASK = 1024 * 1024
+
+
+@dataclass
+class _Ballot:
+    """A decision as it arrived, and what became of it."""
+
+    arguments: tuple[bytes, ...]
+    refusal: str | None = None
+    answered: bool = False
+
+
+@workflow.defn(name=names.WORKFLOW)
+class Flow:
+    def __init__(self) -> None:
+        self._state: FlowState | None = None
+        self._stop_wanted = False
+        self._wakes: deque[bytes] = deque()
+        self._asks: deque[bytes] = deque()
+        self._ballots: deque[_Ballot] = deque()
+        self._counted: list[_Ballot] = []
+        self._alarm: tuple[datetime, str, asyncio.Task[None]] | None = None
+        self._local_bytes = (0, 0)
+
+    @workflow.run
+    async def run(self, *arguments: bytes) -> FlowView:
+        driving = asyncio.create_task(self._drive(arguments))
+        while True:
+            try:
+                return await asyncio.shield(driving)
+            except asyncio.CancelledError:
+                if driving.done() or workflow.cancellation_reason() is None:
+                    raise
+                self._stop_wanted = True  # Temporal's own cancel is a stop like any other.
+
+    @workflow.query(name=names.STATE_QUERY, description="The flow as JSON")
+    def state(self) -> FlowView | None:
+        return render.of_state(self._state) if self._state else None
+
+    @workflow.signal(name=names.DECIDE, description='{"approval": "<id>", "approved": true, "by": "<member>"}')
+    def decide(self, *arguments: bytes) -> None:
+        self._ballots.append(_Ballot(arguments))
+
+    @workflow.update(name=names.DECIDE, description="As the signal, but it fails with the reason if it is refused")
+    async def decide_and_tell(self, *arguments: bytes) -> FlowView | None:
+        self._ballots.append(ballot := _Ballot(arguments))
+        await workflow.wait_condition(lambda: ballot.answered)
+        if ballot.refusal:
+            raise ApplicationError(ballot.refusal, type=names.DECISION_REFUSED)
+        return self.state()
+
+    @workflow.signal(name=names.STOP, description="Cancel the runs, expire the approvals and end the flow")
+    def stop(self, *_arguments: bytes) -> None:
+        self._stop_wanted = True
+
+    @workflow.signal(name=names.WAKE_SIGNAL, description="From a worker: a run has been given its slot")
+    def wake(self, *runs: bytes) -> None:
+        self._wakes.extend(runs)
+
+    @workflow.signal(name=names.ASK_SIGNAL, description="From a worker: a running step asks for approval")
+    def ask(self, *reports: bytes) -> None:
+        self._asks.extend(reports)
+
+    async def _drive(self, arguments: tuple[bytes, ...]) -> FlowView:
+        state = self._state = await _initial_state(arguments)
+        dispatcher = Dispatcher(state)
+        while True:
+            machine.tick(state, workflow.now())
+            if reason := self._reason_to_cancel(state):
+                machine.cancel(state, reason, await dispatcher.abandon())
+            elif await self._catch_up(state, dispatcher):
+                pass
+            elif self._counted:
+                await self._answer_ballots(state, dispatcher)
+            elif not state.ended and workflow.info().is_continue_as_new_suggested():
+                dispatcher.let_go()
+                workflow.continue_as_new(state)
+            else:
+                dispatcher.start_regular(machine.ready(state))
+                workflow.set_current_details(summaries.current_details(state))
+                if state.unsaved:
+                    await dispatcher.save()
+                elif state.ended:
+                    return render.of_state(state)
+                else:
+                    await self._sleep(state, dispatcher)
+
+    async def _catch_up(self, state: FlowState, dispatcher: Dispatcher) -> bool:
+        """Take in one thing that has happened, if anything has.
+
+        The order matters after a crash, when local activities run again among newer events: all local work that
+        follows from one result is done before the next result is looked at, and decisions come after both.
+        """
+        if flight := dispatcher.start_local(machine.ready(state)):
+            await self._finish_local(state, dispatcher, flight)
+        elif dispatcher.landed:
+            machine.complete(state, dispatcher.collect(dispatcher.landed.popleft()))
+        elif self._wakes:
+            while self._wakes:
+                machine.wake(state, self._wakes.popleft().decode(errors="replace").strip('"'))
+        elif self._asks:
+            with suppress(ValidationError):
+                for step, outcome in Report.model_validate_json(self._asks.popleft()).outcomes.items():
+                    machine.interim(state, step, outcome)
+        elif self._ballots:
+            self._counted.append(ballot := self._ballots.popleft())
+            ballot.refusal = _submit(state, ballot.arguments)
+        else:
+            return False
+        return True
+
+    async def _finish_local(self, state: FlowState, dispatcher: Dispatcher, flight: Flight) -> None:
+        if flight.steps[0].kind == "quick":
+            # Users' code can take long, and must not keep the flow from stopping.
+            self._set_alarm(state, only_if_sooner=True)
+            await workflow.wait_condition(lambda: flight.handle.done() or bool(self._reason_to_cancel(state)))
+        else:
+            await workflow.wait_condition(flight.handle.done)
+        if not flight.handle.done():
+            return
+        outcomes = dispatcher.collect(flight)
+        refusal = machine.complete(state, outcomes)
+        if flight.steps[0].decision and outcomes:
+            self._counted[-1].refusal = refusal
+
+        task, size = self._local_bytes
+        now_in = workflow.info().get_current_history_length()
+        size = (size if task == now_in else 0) + sum(len(outcome.encode()) for outcome in outcomes.values())
+        self._local_bytes = now_in, size
+        if size > _LOCAL_BYTES_A_TASK:
+            await workflow.sleep(0.001, summary="Write the results so far to the history")
+
+    async def _answer_ballots(self, state: FlowState, dispatcher: Dispatcher) -> None:
+        """Saved first, so that whoever hears the answer finds it in the store as well."""
+        while state.unsaved:
+            await dispatcher.save()
+        for ballot in self._counted:
+            ballot.answered = True
+        self._counted.clear()
+        await workflow.wait_condition(lambda: workflow.all_handlers_finished() or bool(self._ballots))
+
+    async def _sleep(self, state: FlowState, dispatcher: Dispatcher) -> None:
+        alarm = self._set_alarm(state)
+        await workflow.wait_condition(
+            lambda: bool(
+                dispatcher.landed
+                or self._wakes
+                or self._asks
+                or self._ballots
+                or self._stop_wanted
+                or alarm.done()
+                or workflow.info().is_continue_as_new_suggested()
+            )
+        )
+
+    def _set_alarm(self, state: FlowState, *, only_if_sooner: bool = False) -> asyncio.Task[None]:
+        """One timer, kept for as long as its time and its reason stay the same."""
+        when, why = machine.next_alarm(state), summaries.of_alarm(state)
+        if self._alarm and not self._alarm[2].done():
+            if self._alarm[:2] == (when, why) or only_if_sooner:
+                return self._alarm[2]
+            self._alarm[2].cancel()
+        delay = max(when - workflow.now(), timedelta(milliseconds=1))
+        self._alarm = when, why, asyncio.create_task(workflow.sleep(delay, summary=why))
+        return self._alarm[2]
+
+    def _reason_to_cancel(self, state: FlowState) -> StopReason | None:
+        if state.ended:
+            return None
+        return "manual" if self._stop_wanted else "hours" if workflow.now() >= state.ref.deadline else None
+
+
+async def _initial_state(arguments: tuple[bytes, ...]) -> FlowState:
+    info = workflow.info()
+    if info.continued_run_id and len(arguments) == 1:
+        # A retry or a cron run has a predecessor too, but brings the original input.
+        with suppress(ValidationError):
+            return FlowState.model_validate_json(arguments[0])
+    if len(arguments) != 1:
+        raise ApplicationError(
+            f"A flow takes one JSON object, not {len(arguments)}.", type=names.BAD_START, non_retryable=True
+        )
+    opening = Opening(
+        request=arguments[0].decode(errors="replace"),
+        key=info.run_id if info.continued_run_id else info.first_execution_run_id,
+        id=info.workflow_id,
+        started_at=workflow.now(),
+        scheduled_at=info.typed_search_attributes.get(_SCHEDULED_AT),
+    )
+    return machine.begin(await open_flow(opening), workflow.now())
+
+
+def _submit(state: FlowState, arguments: tuple[bytes, ...]) -> str | None:
+    try:
+        if len(arguments) != 1 or len(arguments[0]) > MAX_INPUT_BYTES:
+            raise InvalidInput("it must be one JSON object of at most 1 MB")
+        given = data.plain(data.parse(arguments[0], parse_float=data.faithful), "it", MAX_INPUT_BYTES)
+        decision = Decision.model_validate(given)
+    except ValidationError as error:
+        return approvals.refuse(state, f"The decision is malformed: {data.explain(error)}.")
+    except InvalidInput as error:
+        return approvals.refuse(state, f"The decision is malformed: {error}.")
+    return machine.decide(state, decision)
