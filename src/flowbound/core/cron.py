@@ -12,6 +12,7 @@ from flowbound.core.data import clip, suggest
 from flowbound.errors import InvalidInput
 
 _FORM = 'Write minute, hour, day of month, month and weekday, such as "*/15 9-17 * * MON-FRI".'
+_YEARS_AHEAD = 10
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -69,16 +70,24 @@ class Cron:
 
     def first_skipped(self, after: datetime, zone: ZoneInfo) -> datetime | None:
         """A fixed time in the coming years that the clocks jump over, so that it does not fire."""
-        if not self.fixed_time:
-            return None
-        for day in range(8 * 366):
-            start = after.astimezone(UTC) + timedelta(days=day)
-            before, later = start.astimezone(zone), (start + timedelta(days=1)).astimezone(zone)
-            if later.replace(tzinfo=None) - before.replace(tzinfo=None) > timedelta(days=1):
-                for local in (before + timedelta(minutes=minute) for minute in range(26 * 60)):
-                    if self.matches(local) and local.astimezone(UTC).astimezone(zone) != local:
-                        return local.replace(second=0, microsecond=0)
-        return None
+        return next((local for local in self._in_changes(after, zone) if _fold_gap(local) < timedelta()), None)
+
+    def repeated(self, after: datetime, zone: ZoneInfo) -> Iterator[datetime]:
+        """The first occurrence, in UTC, of each fixed time in the coming years that the clocks show twice."""
+        return (local.astimezone(UTC) for local in self._in_changes(after, zone) if _fold_gap(local) > timedelta())
+
+    def _in_changes(self, after: datetime, zone: ZoneInfo) -> Iterator[datetime]:
+        """The fixed times on days when the clocks change."""
+        first = after.astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+        for day in range(_YEARS_AHEAD * 366 if self.fixed_time else 0):
+            start = first + timedelta(days=day)
+            if start.utcoffset() != (start + timedelta(days=1)).utcoffset():
+                yield from filter(self.matches, (start + timedelta(minutes=minute) for minute in range(24 * 60)))
+
+
+def _fold_gap(local: datetime) -> timedelta:
+    """Positive for a time that the clocks show twice, negative for one that they skip, and otherwise zero."""
+    return local.replace(fold=1).astimezone(UTC) - local.replace(fold=0).astimezone(UTC)
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -103,7 +112,8 @@ class Timed(Protocol):
 def tick_is_due(triggers: Iterable[Timed], default_zone: str, scheduled_at: datetime, now: datetime) -> bool:
     """Whether a tick that Temporal started should do work.
 
-    Temporal fires a repeated DST time twice, and goes on starting ticks while no worker is there to take them.
+    Temporal goes on starting ticks while no worker is there to take them. In the hour that DST repeats, it fires a
+    time twice west of Greenwich; from there eastward it fires the times of the hour before once more.
     """
     schedules = [
         (Cron.parse(trigger.schedule), zone_named(trigger.timezone or default_zone))
@@ -111,8 +121,8 @@ def tick_is_due(triggers: Iterable[Timed], default_zone: str, scheduled_at: date
         if trigger.schedule
     ]
     clocks = [(cron, scheduled_at.astimezone(zone)) for cron, zone in schedules]
-    repeats = [cron.repeats(local) for cron, local in clocks if local.second == 0 and cron.matches(local)]
-    if repeats and all(repeats):
+    in_repeated_hour = scheduled_at.second == 0 and any(_fold_gap(local) for _, local in clocks)
+    if in_repeated_hour and not any(cron.matches(local) and not cron.repeats(local) for cron, local in clocks):
         return False
     following = (next(cron.ticks(scheduled_at, zone), None) for cron, zone in schedules)
     return not any(tick and tick <= now for tick in following)

@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from itertools import islice
 
 import sqlalchemy as sa
 from temporalio.client import (
@@ -12,6 +13,7 @@ from temporalio.client import (
     ScheduleActionStartWorkflow,
     ScheduleAlreadyRunningError,
     ScheduleCalendarSpec,
+    ScheduleIntervalSpec,
     ScheduleOverlapPolicy,
     SchedulePolicy,
     ScheduleRange,
@@ -23,12 +25,14 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.core import names
-from flowbound.core.cron import Cron
+from flowbound.core.cron import Cron, zone_named
 from flowbound.errors import Unavailable
 from flowbound.store import catalog
 from flowbound.store.database import Database
 
 CATCH_UP = timedelta(minutes=10)
+_MAX_PINNED = 60
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RPC_TIMEOUT = timedelta(seconds=15)
 
 
@@ -55,7 +59,19 @@ def schedule_id(workspace: str, automation: str, position: int = 0) -> str:
     return f"{_prefix(workspace)}{_within(automation, 120)}{f'.{position + 1}' if position else ''}"
 
 
-def calendars(cron: Cron) -> list[ScheduleCalendarSpec]:
+def _spec(crons: list[Cron], zone: str) -> ScheduleSpec:
+    # From Greenwich eastward, Temporal's calendars miss the first copy of the hour that DST repeats. So fixed times
+    # in it are also given as absolute moments: intervals count from 1970, and each of these ends its first lap there.
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    pinned = {moment for cron in crons for moment in islice(cron.repeated(yesterday, zone_named(zone)), _MAX_PINNED)}
+    return ScheduleSpec(
+        calendars=[calendar for cron in crons for calendar in _calendars(cron)],
+        intervals=[ScheduleIntervalSpec(every=moment - _EPOCH) for moment in sorted(pinned)],
+        time_zone_name=zone,
+    )
+
+
+def _calendars(cron: Cron) -> list[ScheduleCalendarSpec]:
     """Temporal needs both day fields to match. Cron's "either" is the union of two calendars."""
     both = ScheduleCalendarSpec(
         second=_ranges(frozenset([0])),
@@ -99,13 +115,13 @@ def _wanted(connection: sa.Connection, workspace: str) -> dict[str, Schedule]:
         return {}
     wanted = {}
     for name, automation in release.automations.items():
-        by_zone: dict[str, list[ScheduleCalendarSpec]] = {}
+        by_zone: dict[str, list[Cron]] = {}
         for trigger in automation.when:
             if trigger.schedule:
                 zone = trigger.timezone or release.workspace.timezone
-                by_zone.setdefault(zone, []).extend(calendars(Cron.parse(trigger.schedule)))
+                by_zone.setdefault(zone, []).append(Cron.parse(trigger.schedule))
         reason = pauses.get(name) if automation.enabled else "Published with `enabled: false`."
-        for position, (zone, specs) in enumerate(by_zone.items()):
+        for position, (zone, crons) in enumerate(by_zone.items()):
             wanted[schedule_id(workspace, name, position)] = Schedule(
                 action=ScheduleActionStartWorkflow(
                     names.WORKFLOW,
@@ -114,7 +130,7 @@ def _wanted(connection: sa.Connection, workspace: str) -> dict[str, Schedule]:
                     task_queue=names.task_queue(workspace),
                     static_summary=f"Schedule: {name}",
                 ),
-                spec=ScheduleSpec(calendars=specs, time_zone_name=zone),
+                spec=_spec(crons, zone),
                 # A flow that waits for an approval must not hold back the next tick.
                 policy=SchedulePolicy(overlap=ScheduleOverlapPolicy.ALLOW_ALL, catchup_window=CATCH_UP),
                 state=ScheduleState(paused=reason is not None, note=reason),
@@ -143,14 +159,14 @@ async def _put(client: Client, schedule_id: str, schedule: Schedule) -> None:
 
 
 def _essence(schedule: Schedule) -> object:
-    expressions = [calendar.comment for calendar in schedule.spec.calendars]
-    ranges = [
-        [(each.start, each.end) for each in field]
-        for spec in schedule.spec.calendars
-        for field in (spec.minute, spec.hour, spec.day_of_month, spec.month, spec.day_of_week)
+    """What can be compared, as the server fills in the rest."""
+    spec, state = schedule.spec, schedule.state
+    calendars = [
+        [calendar.comment, *map(list, (calendar.minute, calendar.hour, calendar.day_of_month, calendar.day_of_week))]
+        for calendar in spec.calendars
     ]
-    state = schedule.state
-    return expressions, ranges, schedule.spec.time_zone_name, schedule.policy, state.paused, state.note or None
+    intervals = [interval.every for interval in spec.intervals]
+    return calendars, intervals, spec.time_zone_name, schedule.policy, state.paused, state.note or None
 
 
 async def _delete(client: Client, schedule_id: str) -> None:

@@ -1,0 +1,85 @@
+import random
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from flowbound.core.cron import Cron, tick_is_due, zone_named
+from flowbound.core.definitions.automation import Trigger
+from flowbound.errors import InvalidInput
+
+NOON = datetime(2027, 4, 1, 12, tzinfo=UTC)
+MINUTE = timedelta(minutes=1)
+
+
+def due(cron, scheduled_at, now=None):
+    return tick_is_due([Trigger(schedule=cron)], "Europe/Berlin", scheduled_at, now or scheduled_at)
+
+
+def test_after_three_hours_down_only_the_last_tick_works():
+    ticks = [NOON + 15 * n * MINUTE for n in range(13)]
+    assert [tick for tick in ticks if due("*/15 * * * *", tick, ticks[-1] + 4 * MINUTE)] == ticks[-1:]
+
+
+def test_a_repeated_fixed_time_works_once_however_late_the_worker():
+    first, second = (datetime(2027, 10, 31, hour, 30, tzinfo=UTC) for hour in (0, 1))
+    assert due("30 2 * * *", first, second + MINUTE)
+    assert not due("30 2 * * *", second)
+    assert due("30 * * * *", second)
+
+
+def test_temporals_echo_of_the_hour_before_a_repeated_one_does_no_work():
+    assert not due("30 1 * * *", datetime(2027, 10, 31, 0, 30, tzinfo=UTC))
+
+
+def test_a_skipped_time_does_not_supersede_the_day_before():
+    saturday = datetime(2027, 3, 27, 1, 30, tzinfo=UTC)
+    assert due("30 2 * * *", saturday, saturday + timedelta(hours=30))
+
+
+def test_a_tick_triggered_by_hand_works_unless_superseded():
+    assert due("0 9 * * *", NOON + 7 * MINUTE)
+    assert not due("0 9 * * *", NOON, NOON + timedelta(days=1))
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone", "skipped"),
+    [
+        ("30 2 * * *", "Europe/Berlin", "2027-03-28 02:30"),
+        ("0 0 * * *", "America/Santiago", "2027-09-05 00:00"),
+        ("30 2 * * MON", "Europe/Berlin", None),
+        ("0 3 * * *", "Europe/Berlin", None),
+        ("30 * * * *", "Europe/Berlin", None),
+        ("30 2 * * *", "Europe/Istanbul", None),
+    ],
+)
+def test_times_that_the_clocks_jump_over_are_found(cron, zone, skipped):
+    found = Cron.parse(cron).first_skipped(datetime(2027, 1, 1, tzinfo=UTC), ZoneInfo(zone))
+    assert (found and f"{found:%Y-%m-%d %H:%M}") == skipped
+
+
+def test_ticks_are_the_minutes_that_match():
+    chance = random.Random(3)
+    fields = [["*/20", "30", "0,45"], ["*", "2", "0-3", "*/2"], ["*", "28,31", "*/3"], ["*", "3-10"], ["*", "7", "1-5"]]
+    for _ in range(60):
+        cron = Cron.parse(" ".join(map(chance.choice, fields)))
+        zone = ZoneInfo(chance.choice(["Europe/Berlin", "Europe/London", "Atlantic/Azores", "Asia/Kathmandu"]))
+        start = datetime(2027, *chance.choice([(3, 27), (10, 30)]), tzinfo=UTC)
+        moments = [start + 5 * n * MINUTE for n in range(1, 600)]
+        expected = [
+            each for each in moments if cron.matches(local := each.astimezone(zone)) and not cron.repeats(local)
+        ]
+        assert list(takewhile(moments[-1].__ge__, cron.ticks(start, zone))) == expected, (cron.expression, zone)
+
+
+@pytest.mark.parametrize("cron", ["", "@daily", "* * * *", "0 0 L * *", "0 0 * * 1#2", "0 0 * * 1#2/2", "*/0 * * * *"])
+def test_what_is_not_classic_cron_is_refused(cron):
+    with pytest.raises(InvalidInput, match="cron"):
+        Cron.parse(cron)
+
+
+@pytest.mark.parametrize("name", ["", "Europe", "../etc", "UTC+3", "x" * 5000])
+def test_what_is_not_a_zone_is_refused(name):
+    with pytest.raises(InvalidInput, match="not an IANA time zone"):
+        zone_named(name)
