@@ -1,27 +1,26 @@
-"""Webhooks through the real server, store and Temporal. No worker runs: the tests read what was started."""
+"""Webhooks through the real server, store and Temporal. Most tests run no worker, and read what was started."""
 
 import asyncio
 import gzip
 import hmac
+import io
 import json
 import socket
 import time
 from datetime import UTC, datetime
 from urllib.parse import urlencode
-from uuid import uuid4
 
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from standardwebhooks.webhooks import Webhook
 
 from flowbound.client import FlowClient, connect
-from flowbound.settings import Settings
 from flowbound.web import hooks
 from flowbound.web.app import create_app
 from flowbound.web.bodies import FORM, MAX_BODY_BYTES
 from flowbound.workspace import controls
-from flowbound.workspace.draft import read_draft
-from flowbound.workspace.publishing import publish
+from support.model_servers import ModelServer
+from support.receivers import WebhookReceiver
 
 SECRET = "whsec_c2hvcC1zZWNyZXQ="
 BEARER = {"Authorization": f"Bearer {SECRET}"}
@@ -64,19 +63,13 @@ class CountingClient(FlowClient):
         return await super().start(*args, **kwargs)
 
 
-class Shop:
-    def __init__(self, folder, database, temporal):
-        self.name = f"shop-{uuid4().hex[:8]}"
-        self.folder, self.database = folder, database
-        self.flows = CountingClient(temporal, self.name)
-        app = create_app(workspace=self.name, database=database, flows=self.flows, settings=Settings())
-        self.http = TestClient(TestServer(app))
+class Till:
+    """Sends deliveries to the agent `till`."""
 
-    def publish(self, automations):
-        (self.folder / "agents").mkdir(exist_ok=True)
-        (self.folder / "workspace.yml").write_text(f"name: {self.name}")
-        (self.folder / "agents" / "till.yml").write_text(json.dumps({"automations": automations}))
-        publish(self.database, read_draft(self.folder))
+    def __init__(self, shop):
+        self.flows = CountingClient(shop.temporal, shop.name, timeout=60)
+        app = create_app(workspace=shop.name, database=shop.database, flows=self.flows, settings=shop.settings)
+        self.http = TestClient(TestServer(app))
 
     async def post(self, automation, body=b"{}", headers=BEARER, content_type="application/json"):
         headers = {"Content-Type": content_type, **headers}
@@ -95,26 +88,26 @@ class Shop:
 
 
 @pytest.fixture
-async def shop(tmp_path, database, temporal, monkeypatch):
+async def till(shop, monkeypatch):
     monkeypatch.setenv("TILL_SECRET", SECRET)
     monkeypatch.delenv("UNSET_SECRET", raising=False)
     monkeypatch.setattr(hooks, "_ANSWER_SECONDS", 60)
-    shop = Shop(tmp_path, database, temporal)
-    shop.publish(AUTOMATIONS)
-    async with shop.http:
-        yield shop
+    await shop.open({"till": {"automations": AUTOMATIONS}}, worker=False)
+    till = Till(shop)
+    async with till.http:
+        yield till
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-async def test_a_delivery_makes_one_flow_however_often_it_comes(shop, temporal, scheme):
+async def test_a_delivery_makes_one_flow_however_often_it_comes(till, temporal, scheme):
     async def deliver(delivery):
         body = json.dumps({"id": delivery}).encode()
-        status, answer = await shop.post(scheme, body, signed(scheme, body, delivery))
+        status, answer = await till.post(scheme, body, signed(scheme, body, delivery))
         assert status == 202
         return answer
 
     first, second = await asyncio.gather(deliver("d-41"), deliver("d-41"))
-    assert await shop.started_with(first) == {"automation": f"till.{scheme}", "input": {"id": "d-41"}, "via": "webhook"}
+    assert await till.started_with(first) == {"automation": f"till.{scheme}", "input": {"id": "d-41"}, "via": "webhook"}
     flow = temporal.get_workflow_handle(first["flow_id"])
     run_id = (await flow.describe()).run_id
     await flow.terminate()
@@ -123,24 +116,24 @@ async def test_a_delivery_makes_one_flow_however_often_it_comes(shop, temporal, 
     assert (await flow.describe()).run_id == run_id
 
 
-async def test_deliveries_without_an_id_are_all_new(shop):
-    assert await shop.post("bearer") != await shop.post("bearer")
+async def test_deliveries_without_an_id_are_all_new(till):
+    assert await till.post("bearer") != await till.post("bearer")
 
 
-async def test_one_id_at_two_automations_is_two_flows(shop):
-    answers = [await shop.post(name, headers=signed("github", b"{}")) for name in ("github", "also_nightly")]
+async def test_one_id_at_two_automations_is_two_flows(till):
+    answers = [await till.post(name, headers=signed("github", b"{}")) for name in ("github", "also_nightly")]
     assert len({answer["flow_id"] for _, answer in answers}) == 2
 
 
 @pytest.mark.parametrize("scheme", ["standard", "github", "stripe"])
-async def test_a_changed_byte_starts_nothing(shop, scheme):
+async def test_a_changed_byte_starts_nothing(till, scheme):
     headers = signed(scheme, b'{"total": 10}')
-    assert await shop.refusal(scheme, b'{"total": 90}', headers) == (401, "The signature does not match.")
+    assert await till.refusal(scheme, b'{"total": 90}', headers) == (401, "The signature does not match.")
 
 
 @pytest.mark.parametrize("token", ["", "None", SECRET])
-async def test_an_unset_secret_lets_nobody_in(shop, token):
-    status, message = await shop.refusal("unset", headers={"Authorization": f"Bearer {token}"})
+async def test_an_unset_secret_lets_nobody_in(till, token):
+    status, message = await till.refusal("unset", headers={"Authorization": f"Bearer {token}"})
     assert status == 401
     assert "UNSET_SECRET" not in message
 
@@ -155,15 +148,15 @@ async def test_an_unset_secret_lets_nobody_in(shop, token):
         (b"[1, 2.5]", "text/plain", [1, 2.5]),
     ],
 )
-async def test_bodies(shop, body, content_type, payload):
-    _, answer = await shop.post("standard", body, signed("standard", body), content_type)
-    assert (await shop.started_with(answer)).get("input", {}) == payload
+async def test_bodies(till, body, content_type, payload):
+    _, answer = await till.post("standard", body, signed("standard", body), content_type)
+    assert (await till.started_with(answer)).get("input", {}) == payload
 
 
-async def test_githubs_form_is_unwrapped(shop):
+async def test_githubs_form_is_unwrapped(till):
     body = urlencode({"payload": '{"action": "opened"}'}).encode()
-    _, answer = await shop.post("github", body, signed("github", body), FORM)
-    assert (await shop.started_with(answer))["input"] == {"action": "opened"}
+    _, answer = await till.post("github", body, signed("github", body), FORM)
+    assert (await till.started_with(answer))["input"] == {"action": "opened"}
 
 
 @pytest.mark.parametrize(
@@ -181,13 +174,13 @@ async def test_githubs_form_is_unwrapped(shop):
     ],
     ids=lambda value: str(value)[:24],
 )
-async def test_a_bad_body_is_refused_with_the_cause(shop, body, content_type, status, cause):
-    refusal = await shop.refusal("bearer", body, content_type=content_type)
+async def test_a_bad_body_is_refused_with_the_cause(till, body, content_type, status, cause):
+    refusal = await till.refusal("bearer", body, content_type=content_type)
     assert refusal[0] == status
     assert cause in refusal[1]
 
 
-async def test_the_size_limit_holds_however_the_body_is_sent(shop, caplog):
+async def test_the_size_limit_holds_however_the_body_is_sent(till, caplog):
     largest = b'{"a":"%b"}' % (b"x" * (MAX_BODY_BYTES - 8))
 
     async def in_chunks(body):
@@ -195,64 +188,94 @@ async def test_the_size_limit_holds_however_the_body_is_sent(shop, caplog):
 
     compressed = BEARER | {"Content-Encoding": "gzip"}
     too_large = (413, "The body is larger than 1,048,576 bytes.")
-    assert await shop.refusal("bearer", in_chunks(largest + b" ")) == too_large
-    assert await shop.refusal("bearer", gzip.compress(largest * 20), compressed) == too_large
-    assert (await shop.refusal("bearer", b"not gzip", compressed))[0] == 400
-    assert (await shop.post("bearer", in_chunks(largest)))[0] == 202
-    assert (await shop.post("bearer", gzip.compress(b"{}"), compressed))[0] == 202
+    assert await till.refusal("bearer", in_chunks(largest + b" ")) == too_large
+    assert await till.refusal("bearer", gzip.compress(largest * 20), compressed) == too_large
+    assert (await till.refusal("bearer", b"not gzip", compressed))[0] == 400
+    assert (await till.post("bearer", in_chunks(largest)))[0] == 202
+    assert (await till.post("bearer", gzip.compress(b"{}"), compressed))[0] == 202
     assert "Traceback" not in caplog.text
 
 
-async def test_a_body_announced_as_too_large_is_not_waited_for(shop):
-    reader, writer = await asyncio.open_connection(shop.http.host, shop.http.port)
+async def test_a_body_announced_as_too_large_is_not_waited_for(till):
+    reader, writer = await asyncio.open_connection(till.http.host, till.http.port)
     writer.write(b"POST /hooks/till/bearer HTTP/1.1\r\nHost: shop\r\nContent-Length: 2000000\r\n\r\n")
     assert b" 413 " in await reader.readline()
     writer.close()
 
 
-async def test_a_body_that_fails_a_rule_starts_nothing(shop):
-    assert await shop.post("büyük", b'{"order": {"total": 20}}') == (
+async def test_a_body_that_fails_a_rule_starts_nothing(till):
+    assert await till.post("büyük", b'{"order": {"total": 20}}') == (
         200,
         {"flow_id": None, "rule": "order.total gt 200"},
     )
-    assert shop.flows.starts == 0
-    assert (await shop.post("büyük", b'{"order": {"total": 201}}'))[0] == 202
+    assert till.flows.starts == 0
+    assert (await till.post("büyük", b'{"order": {"total": 201}}'))[0] == 202
 
 
-async def test_a_paused_or_disabled_automation_says_so_to_its_sender_only(shop, database):
+async def test_a_paused_or_disabled_automation_says_so_to_its_sender_only(till, shop, database):
     controls.pause(database, shop.name, "till.bearer")
     for automation, state in (("bearer", "is paused"), ("disabled", "is switched off")):
-        status, message = await shop.refusal(automation)
+        status, message = await till.refusal(automation)
         assert status == 409
         assert state in message
-        assert (await shop.refusal(automation, headers={}))[0] == 401
+        assert (await till.refusal(automation, headers={}))[0] == 401
     controls.resume(database, shop.name, "till.bearer")
-    assert (await shop.post("bearer"))[0] == 202
+    assert (await till.post("bearer"))[0] == 202
 
 
-async def test_a_publish_applies_to_the_next_delivery(shop):
-    assert await shop.refusal("manual") == await shop.refusal("missing")
-    assert (await shop.refusal("manual"))[0] == 404
-    shop.publish({"manual": {"when": hook()}})
-    assert (await shop.post("manual"))[0] == 202
+async def test_a_publish_applies_to_the_next_delivery(till, shop):
+    assert await till.refusal("manual") == await till.refusal("missing")
+    assert (await till.refusal("manual"))[0] == 404
+    await shop.open({"till": {"automations": {"manual": {"when": hook()}}}}, worker=False)
+    assert (await till.post("manual"))[0] == 202
 
 
-async def test_with_temporal_down_the_answer_is_503(shop, monkeypatch):
+async def test_with_temporal_down_the_answer_is_503(till, monkeypatch):
     monkeypatch.setattr(hooks, "_ANSWER_SECONDS", 1)
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
-        shop.flows.temporal = await connect(f"127.0.0.1:{unlistening.getsockname()[1]}", lazy=True)
-        status, answer = await shop.post("bearer")
+        till.flows.temporal = await connect(f"127.0.0.1:{unlistening.getsockname()[1]}", lazy=True)
+        status, answer = await till.post("bearer")
     assert (status, answer["error"]["code"]) == (503, "unavailable")
     assert "127.0.0.1" not in answer["error"]["message"]
-    assert (await shop.http.get("/healthz")).status == 200
+    assert (await till.http.get("/healthz")).status == 200
 
 
-async def test_every_error_has_the_same_shape(shop, monkeypatch):
-    response = await shop.http.get("/hooks/till/bearer")
+async def test_every_error_has_the_same_shape(till, monkeypatch):
+    response = await till.http.get("/hooks/till/bearer")
     assert (response.status, response.headers["Allow"]) == (405, "POST")
     assert (await response.json())["error"]["code"] == "method_not_allowed"
-    assert (await (await shop.http.get("/nowhere")).json())["error"]["code"] == "not_found"
+    assert (await (await till.http.get("/nowhere")).json())["error"]["code"] == "not_found"
 
-    monkeypatch.setattr(shop.flows, "start", lambda *args, **kwargs: 1 / 0)
-    assert await shop.refusal("bearer") == (500, "The server failed. Its log has the cause.")
+    monkeypatch.setattr(till.flows, "start", lambda *args, **kwargs: 1 / 0)
+    assert await till.refusal("bearer") == (500, "The server failed. Its log has the cause.")
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_a_delivery_goes_through_a_model_to_a_channel_once(till, shop, monkeypatch, provider):
+    automation = {
+        "when": hook("standard"),
+        "task": {"prompt": "Sum the order up."},
+        "notify": {"channel": "managers", "template": "{{ trigger.items | join(', ') }}: {{ reply }}"},
+    }
+    channels = {"managers": {"kind": "webhook", "url_env": "MANAGERS_URL"}}
+    body = '{"items": ["fesleğen", "nane"]}'.encode()
+    async with ModelServer(lambda request: "Two herbs.") as model, WebhookReceiver() as managers:
+        monkeypatch.setenv("MANAGERS_URL", managers.url)
+        agent = {"automations": {"sum_up": automation}, "channels": channels}
+        await shop.open({"till": agent}, models={"default": model.model(provider)})
+        first = await till.post("sum_up", body, signed("standard", body))
+        flow = await shop.ended(first[1]["flow_id"])
+        assert await till.post("sum_up", body, signed("standard", body)) == first
+
+    assert (flow.status, flow.origin.kind, str(flow.credits)) == ("completed", "webhook", "0.14")
+    assert ["fesleğen" in request.text for request in model.requests] == [True]
+    assert managers.texts == ["fesleğen, nane: Two herbs."]
+
+
+async def test_the_largest_body_reaches_a_function_whole(till, shop):
+    agent = {"automations": {"weigh": {"when": hook(), "check": "fn.weigh"}}}
+    await shop.open({"till": agent}, "def weigh(ctx): return {'size': len(ctx.trigger.payload['a'])}")
+    size = (MAX_BODY_BYTES - 8) // 2
+    _, answer = await till.post("weigh", io.BytesIO(f'{{"a":"{"ş" * size}"}}'.encode()))
+    assert (await shop.ended(answer["flow_id"])).runs[0].check == {"size": size}
