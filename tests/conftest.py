@@ -10,6 +10,8 @@ from flowbound.dev.temporal import TemporalServer
 from flowbound.store.database import Database
 from support.postgres import running_postgres
 
+pytest_plugins = ["support.harness"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="run only the tests that use the store, on PostgreSQL")

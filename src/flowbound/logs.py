@@ -5,12 +5,13 @@ import sys
 
 import structlog
 from structlog.typing import Processor
+from temporalio import runtime
 
 from flowbound.settings import Settings
 
 # These log the addresses they call, and the address of a channel is a secret.
 _SILENCED = ("aiohttp.client", "anthropic", "apprise", "httpcore", "httpcore2", "httpx", "httpx2", "openai", "urllib3")
-_WARNINGS_ONLY = ("aiohttp", "alembic", "asyncio", "markdown_it", "sqlalchemy")
+_WARNINGS_ONLY = ("aiohttp", "alembic", "asyncio", "markdown_it", "sqlalchemy", "temporalio.worker")
 
 
 def configure(settings: Settings) -> None:
@@ -38,6 +39,14 @@ def configure(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     for name in _WARNINGS_ONLY:
         logging.getLogger(name).setLevel(logging.WARNING)
+    _forward_temporal_core()
+
+
+def _forward_temporal_core() -> None:
+    """The SDK's native core otherwise writes to the console by itself. It applies to clients that connect later."""
+    forwarding = runtime.LogForwardingConfig(logging.getLogger("temporalio.core"))
+    telemetry = runtime.TelemetryConfig(logging=runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding))
+    runtime.Runtime.set_default(runtime.Runtime(telemetry=telemetry), error_if_already_set=False)
 
 
 def _renderer(settings: Settings) -> list[Processor]:

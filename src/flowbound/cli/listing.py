@@ -44,7 +44,7 @@ def flows(
         )
         for flow in found
     )
-    headings = ("Flow", "Status", "Origin", "Agents", "Steps", "Runs", "Credits", "Started", "Took")
+    headings = ("Flow", "Status", "Origin", "Agents", "Steps", "Runs", "Credits", "Started", "Duration")
     call.result(found, table(headings, rows, empty="No flows."))
     if limit is None and len(found) == most:
         call.note(f"These are the newest {most}. --limit shows more.")

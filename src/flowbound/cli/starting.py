@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from flowbound.cli.invocation import Invocation
 from flowbound.cli.options import IdempotencyKey, Test, Wait, json_object, json_value
+from flowbound.errors import InvalidInput
 
 
 async def run(
@@ -21,6 +22,8 @@ async def run(
     """Run an automation now."""
     from flowbound.cli.launch import Launch
 
+    if only and not test:
+        raise InvalidInput("--only goes with --test.")
     payload = json_value("--input", input)
     launch = Launch(call, test=test)
     launch.find("automation", automation, launch.release.automations)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -124,6 +125,7 @@ class TemporalServer:
             self._process = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _TETHER, "sh", str(binary), *self._arguments(port, ui_port)),
                 cwd=self._state,
+                env={name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")},
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=log,
@@ -139,8 +141,14 @@ class TemporalServer:
 
     def _arguments(self, port: int, ui_port: int) -> list[str]:
         return [
-            *("server", "start-dev", "--disable-config-env", "--disable-config-file"),
-            *(f"--ip={LOOPBACK}", f"--port={port}", f"--ui-port={ui_port}", "--db-filename=temporal.db"),
+            *(
+                "server",
+                "start-dev",
+                f"--ip={LOOPBACK}",
+                f"--port={port}",
+                f"--ui-port={ui_port}",
+                "--db-filename=temporal.db",
+            ),
             *("--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"),
             *(f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in self._dynamic_config.items()),
         ]
