@@ -99,6 +99,14 @@ def test_a_subscriber_pauses_when_its_source_goes_and_resumes_once_mended(live, 
     assert live.stored(database, catalog.pauses) == {}
 
 
+def test_removing_a_team_member_is_refused_only_while_a_task_asks_it(live, database):
+    live.remove("agents/sales.yml")
+    with pytest.raises(WorkspaceError, match="`ask_sales` asks `sales`, which is not published"):
+        live.publish(database)
+    live.edit("agents/main.yml", "ask_sales, ", "")
+    assert "sales" not in live.publish(database).release.versions
+
+
 def test_a_new_subscription_to_a_removed_event_is_refused(live, database):
     live.remove("agents/stock.yml")
     live.write("agents/sales.yml", "automations: {a: {when: {event: stock.stock_low}}}")

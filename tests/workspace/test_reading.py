@@ -74,7 +74,7 @@ def test_values_are_read_as_yaml_1_2(text, value):
 
 
 def test_costs_stay_exact_and_an_empty_heading_is_fine(shop):
-    shop.write("agents/sales.yml", "tools:\nteam:\nautomations:\n  a: {credits: 0.1}\n  b:\n")
+    shop.write("agents/sales.yml", "description:\ntools:\nteam:\nautomations:\n  a: {credits: 0.1}\n  b:\n")
     automations = shop.draft().release.agent("sales").automations
     assert [each.credits for each in automations.values()] == [Decimal("0.1"), 0]
 
@@ -92,6 +92,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 
         ("description: a\n---\ndescription: b", ":2: A second YAML document"),
         ("description: !!python/object:os.system x", "tags are not read"),
         ("team: &a [*a]", "no finished anchor"),
+        ("description:\xa0a\nteam: []", ":1: This is not valid YAML"),
+        ("team: []\n\xa0\xa0description: a", "no-break space"),
+        ("```yaml\nteam: []\n```", "Markdown code fence"),
         ("- a", "must be `key: value` lines"),
         ('description: "\\ud83c"', "escapes"),
         ("a: b\ndescription: çay".encode("cp1254"), ":2: The file has bytes that are not UTF-8"),

@@ -23,7 +23,6 @@ D = TypeVar("D", bound=BaseModel)
 _EMPTY: dict[str, type[Map | Items]] = {"dict_type": Map, "model_type": Map, "tuple_type": Items}
 _ADVICE = {
     "dict_type": "this takes `key: value` lines, indented under it",
-    "model_type": "this takes `key: value` lines, indented under it",
     "tuple_type": "this takes a list, such as `[a, b]`",
     "string_type": "this takes text; put it in quotes",
     "bool_parsing": "this takes true or false",
@@ -53,10 +52,10 @@ class Document:
     def fit(self, definition: type[D], **stand_ins: object) -> D:
         """The definition, without what is wrong. `stand_ins` replace required keys that are wrong or missing."""
         errors = _errors(definition, self.tree)
-        if blanks := [error for error in errors if error["input"] is None and error["type"] in _EMPTY]:
-            for error in blanks:  # a heading with nothing under it
+        if blanks := [error for error in errors if _is_blank(error)]:
+            for error in blanks:
                 parent, key, _ = self._trail(error["loc"])[-1]
-                parent[key] = _EMPTY[error["type"]]()
+                parent[key] = _EMPTY.get(error["type"], str)()
             errors = _errors(definition, self.tree)
         if () not in self.gaps:
             self._report(definition, errors)
@@ -91,23 +90,24 @@ class Document:
                 *parent, key = error["loc"]
                 keys = _keys_at(definition, tuple(parent))
                 meant |= {(*parent, near) for near in get_close_matches(str(key)[:200], keys, n=1)}
-                advice = "Put a space after the colon." if ":" in str(key) else suggest(str(key), keys)
-                self._add(error["loc"], f"Unknown key `{shown(key)}`. {advice}")
+                self._add(error["loc"], f"Unknown key `{shown(key)}`. {_advice_for_key(str(key), keys)}")
         self.gaps += meant
         for error in errors:
             if error["type"] != "extra_forbidden" and not (error["type"] == "missing" and error["loc"] in meant):
-                self._add(error["loc"], self._explain(error))
+                self._add(error["loc"], self._explain(definition, error))
 
     def _add(self, path: KeyPath, message: str) -> None:
         self.problems.append(Problem(self.file, self.line(path), message))
 
-    def _explain(self, error: ErrorDetails) -> str:
+    def _explain(self, definition: type[BaseModel], error: ErrorDetails) -> str:
         """The input is never quoted: it may be a secret that was pasted in the wrong place."""
         place = ".".join(shown(key) for _, key, _ in self._trail(error["loc"]) if isinstance(key, str))
         if error["type"] == "missing":
             cause = f"`{error['loc'][-1]}` is required. Add it"
         elif error["input"] is None:
             cause = "the value is missing. Give one, or remove the key"
+        elif error["type"] == "model_type":
+            cause = f"this takes `key: value` pairs. Its keys are {', '.join(_keys_at(definition, error['loc']))}"
         elif error["type"] == "too_long":
             cause = "there are {actual_length} of these, and the limit is {max_length}".format_map(error["ctx"])
         else:
@@ -122,6 +122,18 @@ class Document:
         # From the end, so that removing one item of a list does not move the next to be removed.
         for parent, key, _ in sorted(doomed.values(), key=lambda step: -step[1] if isinstance(step[1], int) else 0):
             del parent[key], parent.lines[key]
+
+
+def _is_blank(error: ErrorDetails) -> bool:
+    """A heading with nothing under it, or prose that is yet to be written."""
+    is_prose = error["loc"][-1:] in (("description",), ("instructions",))
+    return error["input"] is None and (error["type"] in _EMPTY or is_prose)
+
+
+def _advice_for_key(key: str, keys: list[str]) -> str:
+    if yaml_tree.NO_BREAK_SPACE in key:
+        return yaml_tree.REPLACE_NO_BREAK_SPACE
+    return "Put a space after the colon." if ":" in key else suggest(key, keys)
 
 
 def _errors(definition: type[BaseModel], data: object) -> list[ErrorDetails]:

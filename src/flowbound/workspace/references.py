@@ -72,7 +72,6 @@ class References:
                 yield from self._automation(name, key, automation)
 
     def _team(self, name: str, agent: Agent) -> Iterator[Finding]:
-        before = self.live.agent(name).team if self.live and name in self.live.versions else ()
         for index, member in enumerate(agent.team):
             path = ("team", index)
             if member == name:
@@ -81,10 +80,15 @@ class References:
                 yield Finding(name, path, f"`{member}` is on the team twice. Remove one.")
             elif member in self.release.versions or self.has_gap(member, ()):
                 continue
-            elif member in self.held_back or member in before:
+            elif self._is_absent(name, member):
                 yield Finding(name, path, f"`{member}` is not published, so it cannot be asked.", is_warning=True)
             else:
                 yield Finding(name, path, _unknown("agent", member, self.release.versions))
+
+    def _is_absent(self, name: str, member: str) -> bool:
+        """Whether an unpublished team member is a real agent, still a draft or removed since, and not a typing slip."""
+        before = self.live.agent(name).team if self.live and name in self.live.versions else ()
+        return member in self.held_back or member in before
 
     def _model(self, name: str, agent: Agent) -> Iterator[Finding]:
         models = self.release.workspace.models
@@ -207,7 +211,7 @@ class References:
     def _not_a_tool(self, name: str, agent: Agent, tool: str) -> str | None:
         verb, _, subject = tool.partition("_")
         if verb == "ask" and subject in agent.team:
-            if subject in self.release.versions or self.has_gap(subject, ()):
+            if subject in self.release.versions or not self._is_absent(name, subject):
                 return None
             return (
                 f"`{tool}` asks `{subject}`, which is not published. "

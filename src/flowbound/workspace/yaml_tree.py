@@ -18,6 +18,8 @@ from flowbound.workspace.problems import Problem, WorkspaceError
 
 MAX_VALUES = 20_000
 MAX_CHARACTERS = 2_000_000
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+REPLACE_NO_BREAK_SPACE = "The line has a no-break space, as pasted text often does. Type an ordinary one."
 
 _WORDS = {"": None, "~": None} | {
     spelling: value
@@ -50,17 +52,22 @@ def parse(file: str, content: bytes) -> tuple[Any, list[Problem]]:
         cause = "a control character" if error.encoding == "unicode" else "bytes that are not UTF-8"
         problem = Problem(file, line, f"The file has {cause}. Save it as plain UTF-8 text.")
     except MarkedYAMLError as error:
-        problem = _syntax_problem(file, error)
+        problem = _syntax_problem(file, error, content.splitlines())
     except (AssertionError, ValueError, OverflowError):  # the parser's answer to a bad `%YAML` line or escape
         problem = Problem(file, builder.line, "This is not valid YAML 1.2. Check its `%` lines and `\\` escapes.")
     raise WorkspaceError([problem])
 
 
-def _syntax_problem(file: str, error: MarkedYAMLError) -> Problem:
+def _syntax_problem(file: str, error: MarkedYAMLError, lines: list[bytes]) -> Problem:
     # The parser's own message quotes the line, which may hold a secret.
     cause, context = clip(str(error.problem), 100), str(error.context)
     line, began = error.problem_mark.line + 1, (error.context_mark or error.problem_mark).line + 1
-    if "'\\t'" in cause:
+    pasted = [n for n in (began - 1, began, line) if n > 0 and NO_BREAK_SPACE.encode() in b"".join(lines[n - 1 : n])]
+    if pasted:
+        line, fix = pasted[0], REPLACE_NO_BREAK_SPACE
+    elif b"".join(lines[line - 1 : line]).startswith(b"```"):
+        fix = "Remove the Markdown code fence."
+    elif "'\\t'" in cause:
         fix = "Indent with spaces, not tabs."
     elif "alias" in context:
         fix = _QUOTE_IT

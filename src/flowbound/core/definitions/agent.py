@@ -55,6 +55,8 @@ class ApprovalPolicy(Definition):
 
 
 def _policy_or_flag(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError("this takes true, false, or keys such as `approvers`")
     return ({} if value else None) if isinstance(value, bool) else value
 
 
