@@ -124,7 +124,9 @@ def report(call: Invocation, flow: FlowView, *, waited: bool = False, unanswered
     """Print a flow and, after `--wait`, exit with the status that says how it went."""
     call.result(flow, flow_tree(flow), *_footer(call, flow))
     if waited and unanswered:
-        raise Unavailable(f"Gave up waiting for a worker. Try again with `flowbound show {flow.id} --wait`.")
+        raise Unavailable(
+            f"Gave up waiting: no worker runs, or Temporal is down. Try `flowbound show {flow.id} --wait`."
+        )
     if waited and (flow.status == "stopped" or flow.failed_runs):
         raise typer.Exit(STOPPED_OR_FAILED)
 

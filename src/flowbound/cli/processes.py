@@ -48,7 +48,12 @@ async def dev(
                 await stack.temporal.watch()
 
 
-async def worker(call: Invocation) -> None:
+async def worker(
+    call: Invocation,
+    grace: Annotated[
+        int, Option(min=0, max=3600, metavar="SECONDS", help="How long work under way may take once told to end.")
+    ] = 20,
+) -> None:
     """Run a worker. It needs Temporal and the database, and no workspace folder."""
     from flowbound.cli.signals import forever, until_signal
 
@@ -58,7 +63,7 @@ async def worker(call: Invocation) -> None:
 
         services = await _services(call)
         await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
-        async with services.worker():
+        async with services.worker(grace):
             queue = task_queue(services.workspace)
             call.result({"status": "ready", "task_queue": queue}, f"The worker is ready, on task queue {queue}.")
             await forever()

@@ -20,10 +20,13 @@ class Services:
     settings: Settings
 
     @asynccontextmanager
-    async def worker(self) -> AsyncIterator[None]:
+    async def worker(self, grace_seconds: float = 3) -> AsyncIterator[None]:
+        """On leaving, work under way gets `grace_seconds` to finish. The next worker takes up the rest."""
         from flowbound.worker import running_worker
 
-        async with running_worker(self.flows.temporal, self.database, self.workspace, self.settings):
+        async with running_worker(
+            self.flows.temporal, self.database, self.workspace, self.settings, grace_seconds=grace_seconds
+        ):
             yield
 
     @asynccontextmanager
