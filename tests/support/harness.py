@@ -91,8 +91,9 @@ class Shop:
         with self.database.reading() as connection:
             return read_draft(self.folder, catalog.published(connection, self.name))
 
-    async def start_worker(self):
-        worker = running_worker(self.temporal, self.database, self.name, self.settings, grace_seconds=0)
+    async def start_worker(self, temporal=None):
+        """A second worker needs a connection of its own."""
+        worker = running_worker(temporal or self.temporal, self.database, self.name, self.settings, grace_seconds=0)
         await self._worker.enter_async_context(worker)
 
     async def stop_worker(self):

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
+from temporalio.api.common.v1 import Payload
 from temporalio.client import (
     Client,
     WorkflowFailureError,
@@ -17,13 +18,13 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
+from temporalio.common import QueryRejectCondition, RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.client.connection import connect
 from flowbound.core import names
-from flowbound.core.data import explain, plain
+from flowbound.core.data import compact, explain, plain
 from flowbound.core.requests import MAX_INPUT_BYTES, Decision, Start
 from flowbound.core.views import FlowView
 from flowbound.errors import FlowboundError, InvalidInput, NotFound, Refused, Unavailable
@@ -56,7 +57,7 @@ class FlowClient:
             uuid4().hex if idempotency_key is None else sha256(repr((target, idempotency_key)).encode()).hexdigest()
         )
         flow_id = f"{self.workspace[:40]}-{unique[:20]}"
-        payload = plain(request.model_dump(exclude_defaults=True), "the input", 3 * MAX_INPUT_BYTES // 2)
+        payload = _payload(request)
         async with self._calling(flow_id, needs_worker=False):
             with suppress(WorkflowAlreadyStartedError):
                 await self.temporal.start_workflow(
@@ -197,5 +198,7 @@ def _build(model: type[Request], **fields: Any) -> Request:
         raise InvalidInput(explain(error)) from None
 
 
-def _payload(decision: Decision) -> Any:
-    return plain(decision.model_dump(exclude_defaults=True), "the decision", MAX_INPUT_BYTES)
+def _payload(request: Start | Decision) -> RawValue:
+    """Written here, since Temporal's converter would triple the size of text that is not ASCII."""
+    fields = plain(request.model_dump(exclude_defaults=True), "The input", 3 * MAX_INPUT_BYTES // 2)
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=compact(fields).encode()))

@@ -20,7 +20,10 @@ async def call(function: Callable[..., Any], context: Context, arguments: Mappin
             result.close()
             raise TypeError("it returned a coroutine; write it, and any decorator around it, with `async def`")
         return result
-    except SystemExit as error:
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # The function raised it itself, and must not pass for a worker that is shutting down.
         raise RuntimeError(f"it raised {error!r}") from error
     finally:
         await context.aclose()

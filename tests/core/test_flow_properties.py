@@ -1,0 +1,23 @@
+from collections import Counter
+
+import pytest
+
+from support.simulation import Simulation
+
+CHAINS_A_CASE = 2500
+
+
+@pytest.mark.parametrize("case", range(4))
+def test_no_random_chain_passes_a_limit_starts_itself_or_fails_to_end(case):
+    seen = Counter()
+    for seed in range(case * CHAINS_A_CASE, (case + 1) * CHAINS_A_CASE):
+        try:
+            seen += Simulation(seed).play()
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+    # The chains must be varied enough to mean something.
+    endings = [f"flow {ending}" for ending in ("completed", "steps", "runs", "credits", "hours", "manual")]
+    for kind in [*endings, "loop", "busy", "flow_limit", "failed", "model", "judge", "join", "announce", "post"]:
+        assert seen[kind] >= 20, (kind, seen)

@@ -1,0 +1,64 @@
+import asyncio
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+
+from flowbound.client import Start, connect
+from flowbound.store import tables
+from support.harness import event, on
+
+CODE = """
+async def emit(ctx):
+    for number in range(6):
+        await ctx.events.publish("order", {"order": number})
+
+async def work(ctx):
+    order = ctx.trigger.payload.get("data", ctx.trigger.payload)["order"]
+    mark(f"in {order}")
+    await asyncio.sleep(0.02)
+    mark(f"out {order}")
+
+async def ask(ctx):
+    await ctx.approvals.request("May I?")
+"""
+
+
+async def slots_left(shop):
+    return await shop.database.read(lambda connection: connection.execute(sa.select(tables.slots)).all())
+
+
+@pytest.mark.parametrize("quick", [False, True])
+async def test_runs_wait_in_order_and_those_past_the_backlog_are_busy(shop, quick):
+    work = on("a.order", action="fn.work", concurrency=1, max_pending=3, quick=quick)
+    await shop.open(
+        {"a": {"events": {"order": event(order="number")}, "automations": {"go": {"action": "fn.emit"}, "work": work}}},
+        CODE,
+    )
+    flow = await shop.run("a.go")
+
+    assert shop.marks() == [f"{door} {order}" for order in range(4) for door in ("in", "out")]
+    assert [run.skip_reason for run in flow.runs[1:]] == [None] * 4 + ["busy"] * 2
+    assert (flow.status, flow.run_count, await slots_left(shop)) == ("completed", 5, [])
+
+
+async def test_200_deliveries_for_20_orders_never_overlap_on_two_workers(shop, temporal_server):
+    work = {"action": "fn.work", "concurrency": {"limit": 1, "key": "order"}, "max_pending": 40}
+    await shop.open({"a": {"automations": {"work": work}}}, CODE)
+    await shop.start_worker(await connect(temporal_server.address))
+    starts = (Start(automation="a.work", input={"order": number % 20}, via="webhook") for number in range(200))
+    flows = await asyncio.gather(*map(shop.ended, await asyncio.gather(*map(shop.client.start, starts))))
+
+    inside = Counter()
+    for door, order in map(str.split, shop.marks()):
+        inside[order] += 1 if door == "in" else -1
+        assert inside[order] in (0, 1)
+    endings = Counter(flow.runs[0].skip_reason or flow.runs[0].status for flow in flows)
+    assert endings["completed"] + endings["busy"] == 200
+    assert endings["completed"] == len(shop.marks()) / 2 >= 60
+    assert await slots_left(shop) == []
+
+
+async def test_a_run_holds_no_slot_while_its_approval_waits(shop):
+    await shop.open({"a": {"automations": {"go": {"action": "fn.ask", "concurrency": 1, "max_pending": 0}}}}, CODE)
+    assert [(await shop.run("a.go")).status for _ in range(2)] == ["awaiting_approval"] * 2
