@@ -1,5 +1,7 @@
 """The list of commands."""
 
+import io
+import sys
 from collections.abc import Sequence
 
 import typer
@@ -18,6 +20,8 @@ GROUPS: dict[str, Sequence[Command]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # names come in every script, and terminals do not
     app = typer.Typer(
         help="AI agents that work together unattended, inside limits they cannot outrun.",
         no_args_is_help=True,

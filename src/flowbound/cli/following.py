@@ -101,8 +101,10 @@ class Follower:
         deadline = time.monotonic() + _CATCH_UP_SECONDS
         while True:
             kept = await stored(self._call, flow.id)
-            if _has_caught_up(kept, flow) or time.monotonic() > deadline:
-                return kept if kept and flow.truncated else flow
+            if kept and _has_caught_up(kept, flow):
+                return kept if flow.truncated or kept.status == flow.status != "running" else flow
+            if time.monotonic() > deadline:
+                return flow
             await asyncio.sleep(0.02)
 
     @contextmanager
@@ -139,8 +141,8 @@ def _footer(call: Invocation, flow: FlowView) -> Iterator[str]:
         yield f"History in Temporal UI: {history_link(ui_url, namespace, flow)}"
 
 
-def _has_caught_up(kept: FlowView | None, flow: FlowView) -> bool:
-    if kept is None or kept.temporal_run_id != flow.temporal_run_id:
+def _has_caught_up(kept: FlowView, flow: FlowView) -> bool:
+    if kept.temporal_run_id != flow.temporal_run_id:
         return False
     if kept.ended_at:
         return True
