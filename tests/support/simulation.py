@@ -188,7 +188,7 @@ class Simulation:
 
     def _check_end(self):
         state = self.state
-        assert not (state.steps or state.turns or state.starting or state.pending())
+        assert not any([state.steps, state.turns, state.starting, state.pending()])
         assert all(run.status in ("completed", "failed", "skipped") for run in state.runs.values())
         assert state.totals.failed_runs == sum(run.status == "failed" for run in state.runs.values())
         assert state.totals.overrun == 0

@@ -49,7 +49,8 @@ class Executor:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         while not (await asyncio.wait([task], timeout=_BEAT_SECONDS))[0]:
-            activity.heartbeat()
+            if not activity.info().is_local:
+                activity.heartbeat()
         return task.result()
 
     async def works(self, batch: Batch) -> list[Work]:
@@ -118,7 +119,7 @@ class Executor:
         if outcome.error:
             log.warning("step failed", **said, error=outcome.error)
         else:
-            log.info("step done", **said)
+            (log.debug if work.step.kind == "prepare" else log.info)("step done", **said)
         return outcome, may_retry
 
     async def _renew_leases(self, flow_key: str, step_ids: list[str]) -> list[str]:

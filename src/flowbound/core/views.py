@@ -214,6 +214,8 @@ class FlowSummary(View):
     agents: list[str]
     quiet: bool
     """Nothing came of it: its check found nothing, or its tick was dropped."""
+    scripted: bool
+    """A scripted model gave some of its replies."""
     temporal_run_id: str
     """The first run of its workflow."""
     started_at: datetime

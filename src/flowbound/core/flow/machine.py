@@ -244,6 +244,7 @@ def _came_to_nothing(state: FlowState) -> bool:
 
 def _remember(state: FlowState, outcome: Outcome) -> None:
     state.truncated |= outcome.truncated
+    state.totals.scripted |= bool(outcome.details and outcome.details.usage and outcome.details.usage.scripted)
     if outcome.details:
         size = len(outcome.details.encode().encode())
         if state.details_bytes + size <= DETAILS_BYTES:

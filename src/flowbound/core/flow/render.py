@@ -44,6 +44,7 @@ def summary(ref: FlowRef, totals: Totals) -> FlowSummary:
         limits=ref.limits,
         agents=list(totals.by_agent),
         quiet=totals.quiet,
+        scripted=totals.scripted,
         temporal_run_id=ref.key,
         started_at=ref.started_at,
         ended_at=totals.ended_at,
@@ -58,7 +59,7 @@ class Story:
     ) -> None:
         self._ref, self._totals = ref, totals
         self._runs = {run.id: run for run in sorted(runs, key=lambda run: run.position)}
-        self._steps = {step.step: step for step in details}
+        self._steps = {step.step: step for step in sorted(details, key=lambda step: (step.at, step.step))}
         self._steps_of: dict[str | None, list[Details]] = defaultdict(list)
         for step in self._steps.values():
             self._steps_of[step.run].append(step)

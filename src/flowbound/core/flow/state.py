@@ -83,6 +83,7 @@ class Totals(Stored):
     overrun: Decimal = Decimal(0)
     by_agent: dict[str, Decimal] = Field(default_factory=dict)
     quiet: bool = False
+    scripted: bool = False
     refusals: list[Refusal] = Field(default_factory=list)
     ended_at: datetime | None = None
 
