@@ -15,15 +15,26 @@ from flowbound.activities.services import Services
 from flowbound.core import names
 from flowbound.settings import Settings
 from flowbound.store.database import Database
+from flowbound.upkeep.chores import running_upkeep
 from flowbound.workflows.flow import Flow
 from flowbound.workflows.payloads import FlowPayloads
 
 
 @asynccontextmanager
 async def running_worker(
-    temporal: Client, database: Database, workspace: str, settings: Settings, *, grace_seconds: float = 20
+    temporal: Client,
+    database: Database,
+    workspace: str,
+    settings: Settings,
+    *,
+    grace_seconds: float = 20,
+    schedules: bool = True,
+    workflow: type[Flow] = Flow,
 ) -> AsyncIterator[Worker]:
-    """Run the flows of one workspace until the block ends. Work under way then gets `grace_seconds` to finish."""
+    """Run the flows of one workspace until the block ends. Work under way then gets `grace_seconds` to finish.
+
+    Without `schedules`, the worker leaves Temporal's Schedules as they are. `workflow` may be a subclass of `Flow`.
+    """
     async with AsyncExitStack() as stack:
         client = with_flow_payloads(temporal)
         services = Services(workspace, database, client, settings)
@@ -33,7 +44,7 @@ async def running_worker(
         worker = Worker(
             client,
             task_queue=names.task_queue(workspace),
-            workflows=[Flow],
+            workflows=[workflow],
             activities=activities(services, executor),
             workflow_runner=workflow_runner(),
             max_concurrent_activities=200,
@@ -42,6 +53,7 @@ async def running_worker(
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
         )
+        await stack.enter_async_context(running_upkeep(temporal, database, workspace, schedules=schedules))
         yield await stack.enter_async_context(worker)
 
 

@@ -1,0 +1,73 @@
+"""Removing what is no longer kept, a bounded batch a call. Records and agent versions are kept for good.
+
+A table's rows go with their flow if it has a column `flow`, unless it is declared with `info={"outlives_flow": True}`.
+"""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from flowbound.store import tables
+from flowbound.store.database import lock
+
+KEPT = timedelta(days=30)
+CONTENT = {
+    tables.releases: (tables.flows,),
+    tables.snapshots: (tables.releases, tables.agent_versions),
+}
+"""The tables of content that is named by its hash, each with the tables whose bodies refer to it."""
+
+_FLOWS_A_BATCH = 50
+_ROWS_A_BATCH = 500
+
+
+def tables_of_a_flow() -> list[sa.Table]:
+    owned = (table for table in tables.metadata.sorted_tables if "flow" in table.c)
+    return [table for table in owned if not table.info.get("outlives_flow")]
+
+
+def remove_ended_flows(connection: sa.Connection, workspace: str, now: datetime) -> int:
+    """An effect with a key of its own names no flow, and so stays."""
+    lock(connection, "retention", workspace)
+    flows = tables.flows.c
+    expired = sa.select(flows.key).where(flows.workspace == workspace, flows.ended_at < now - KEPT)
+    keys = connection.scalars(expired.order_by(flows.ended_at).limit(_FLOWS_A_BATCH).with_for_update()).all()
+    if keys:
+        for table in tables_of_a_flow():
+            connection.execute(table.delete().where(table.c.flow.in_(keys)))
+        connection.execute(tables.flows.delete().where(flows.key.in_(keys)))
+    return len(keys)
+
+
+def remove_spent_dedupe_keys(connection: sa.Connection, workspace: str, now: datetime) -> int:
+    keys = tables.dedupe_keys.c
+    spent = keys.workspace == workspace, keys.expires_at <= now
+    # A key that a flow is renewing is passed over, so the two never wait for each other.
+    batch = sa.select(keys.event, keys.digest).where(*spent).limit(_ROWS_A_BATCH).with_for_update(skip_locked=True)
+    removal = tables.dedupe_keys.delete().where(*spent, sa.tuple_(keys.event, keys.digest).in_(batch))
+    return connection.execute(removal).rowcount
+
+
+def unused_content(connection: sa.Connection, workspace: str, table: sa.Table, now: datetime) -> list[str]:
+    """The ids that nothing refers to. It searches bodies, so it is kept out of the transaction that removes them."""
+    unused = [
+        ~sa.exists().where(user.c.workspace == workspace, user.c.body.contains(table.c.id)) for user in CONTENT[table]
+    ]
+    query = sa.select(table.c.id).where(*_is_stale(workspace, table, now), *unused)
+    return list(connection.scalars(query.limit(_ROWS_A_BATCH)))
+
+
+def remove_content(
+    connection: sa.Connection, workspace: str, table: sa.Table, ids: Collection[str], now: datetime
+) -> None:
+    """What has been published or uploaded again since it was found is no longer stale, and stays."""
+    lock(connection, "catalog", workspace)
+    connection.execute(table.delete().where(*_is_stale(workspace, table, now), table.c.id.in_(ids)))
+
+
+def _is_stale(workspace: str, table: sa.Table, now: datetime) -> list[sa.ColumnElement[bool]]:
+    """Age counts because a start that no worker has taken yet may name a draft."""
+    head = tables.workspaces.c
+    is_head = sa.exists().where(head.name == workspace, (head.release == table.c.id) | (head.draft == table.c.id))
+    return [table.c.workspace == workspace, table.c.stored_at < now - KEPT, ~is_head]

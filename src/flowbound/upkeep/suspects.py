@@ -1,0 +1,50 @@
+"""The flows in the read model that the sweep asks Temporal about."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from flowbound.store import tables
+
+_flows = tables.flows.c
+_IS_OPEN = _flows.status.in_(("running", "awaiting_approval"))
+_IDS_A_QUERY = 500
+
+
+class Suspect(NamedTuple):
+    key: str
+    id: str
+    revision: int
+    """As it was before Temporal was asked."""
+
+
+def count_open(connection: sa.Connection, workspace: str) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(_flows.workspace == workspace, _IS_OPEN)) or 0
+
+
+def all_open(connection: sa.Connection, workspace: str) -> list[Suspect]:
+    return _where(connection, _flows.workspace == workspace, _IS_OPEN)
+
+
+def not_stopped(connection: sa.Connection, workspace: str, workflow_ids: Collection[str]) -> list[Suspect]:
+    """Completed ones too: a worker runs local activities for some seconds before it hears of a termination."""
+    ids = list(workflow_ids)
+    chunks = (ids[start : start + _IDS_A_QUERY] for start in range(0, len(ids), _IDS_A_QUERY))
+    wanted = _flows.workspace == workspace, _flows.status != "stopped"
+    return [flow for chunk in chunks for flow in _where(connection, *wanted, _flows.id.in_(chunk))]
+
+
+def ended_with_slots(connection: sa.Connection, workspace: str) -> list[Suspect]:
+    slots = tables.slots.c
+    holders = sa.select(slots.flow).where(slots.workspace == workspace, slots.held)
+    return _where(connection, _flows.key.in_(holders), ~_IS_OPEN)
+
+
+def is_unchanged(connection: sa.Connection, flow: Suspect) -> bool:
+    return _where(connection, _flows.key == flow.key) == [flow]
+
+
+def _where(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Suspect]:
+    rows = connection.execute(sa.select(_flows.key, _flows.id, _flows.revision).where(*conditions))
+    return [Suspect(*row) for row in rows]
