@@ -1,0 +1,97 @@
+"""Spaces and their messages, and what a turn is told of why it was started."""
+
+import unicodedata
+from datetime import datetime
+from typing import Literal
+
+from flowbound.core.data import clip
+from flowbound.core.definitions.base import check_name
+from flowbound.core.flow.details import Raised
+from flowbound.core.flow.values import Value
+from flowbound.core.views import Via, View
+from flowbound.errors import InvalidInput
+
+Mode = Literal["act", "plan"]
+
+SUMMONS = "conversation.summons"
+"""The key of the `Raised` that holds a `Summons`."""
+
+
+class Space(View):
+    name: str
+    mode: Mode = "act"
+    agents: tuple[str, ...] = ()
+    """In the order that they joined."""
+    owner: str | None = None
+    """The agent that answers until one has spoken."""
+    last_speaker: str | None = None
+    message_count: int = 0
+    created_at: datetime
+    active_at: datetime
+
+    def joined_by(self, *agents: str) -> "Space":
+        return self.model_copy(update={"agents": tuple(dict.fromkeys((*self.agents, *agents)))})
+
+
+class TaskNote(View):
+    """Where a delegated task stands."""
+
+    run: str
+    agent: str
+    by: str
+    status: Literal["started", "completed", "failed"]
+
+
+class Metadata(View):
+    agents: tuple[str, ...] = ()
+    """The agents that the message mentions."""
+    members: tuple[str, ...] = ()
+    run: str | None = None
+    """The turn that it came from."""
+    task: TaskNote | None = None
+
+
+class Message(View):
+    space: str
+    number: int
+    """Its place in the space, from 1. Everybody sees this one order."""
+    author: str
+    kind: Literal["member", "agent", "system"]
+    text: str
+    at: datetime
+    flow_id: str | None = None
+    """The flow that it started or came from."""
+    metadata: Metadata = Metadata()
+
+
+class Summons(Value):
+    """Why an agent takes a turn outside any automation. Its tools see this as their trigger's `data`."""
+
+    via: Via
+    by: str
+    """The member, agent or customer who called."""
+    text: str
+    """What the agent is to act on."""
+    typed: str | None = None
+    """The message as it was written, where that differs."""
+    space: str | None = None
+    mode: Mode
+    before: int = 0
+    """The agent sees the conversation's messages below this number."""
+    customer: str | None = None
+    customer_name: str | None = None
+
+    def raised(self, event_id: str) -> Raised:
+        return Raised(id=event_id, key=SUMMONS, data=self.model_dump(exclude_defaults=True))
+
+    @classmethod
+    def of(cls, cause: Raised | None) -> "Summons | None":
+        return cls.model_validate(cause.data) if cause and cause.key == SUMMONS else None
+
+
+def space_name(typed: str) -> str:
+    """It becomes a folder and a git branch, so it is shaped like any other name."""
+    try:
+        return check_name(unicodedata.normalize("NFC", typed))
+    except ValueError as error:
+        raise InvalidInput(f"`{clip(typed, 70)}` cannot name a space: {error}.") from None

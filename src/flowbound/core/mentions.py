@@ -1,0 +1,124 @@
+"""Finding `@name` in text: leniently in a person's message, strictly in an agent's. Time is linear in the text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from flowbound.core.prose import without_code
+
+MAX_WOKEN = 3
+
+# Room for the longest name with its accents written apart. A longer token is nobody's.
+_TOKEN = re.compile(r"@(?=([^\s@]{1,200}))")
+_OPENERS = "*_~([{<>\"'“‘«„（「"
+_SEPARATORS = ",;—–，、。：；！？"
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """Who was mentioned, each once and in the order of the text."""
+
+    agents: tuple[str, ...] = ()
+    members: tuple[str, ...] = ()
+    rest: str = ""
+    """The text to act on."""
+
+
+def fold(name: str) -> str:
+    """`name` without letter case. The four Turkish and English forms of `i` count as one letter."""
+    plain = unicodedata.normalize("NFD", name).casefold().replace("ı", "i").replace("i\u0307", "i")
+    return unicodedata.normalize("NFC", plain)
+
+
+def by_person(text: str, agents: Iterable[str], members: Iterable[str]) -> Mentions:
+    """A whole name or the start of one is enough. Agents come before members, and resolved mentions are cut out."""
+    directories = _Directory(agents), _Directory(members)
+    found: tuple[dict[str, None], ...] = {}, {}
+    kept, position = [], 0
+    for start, token in _tokens(text):
+        if not (start and _is_word(text[start - 1])) and (claim := _claim(token, directories)):
+            kind, name, length = claim
+            found[kind][name] = None
+            kept.append(text[position:start])
+            position = start + 1 + length
+            if text[position : position + 1] == " " and (start == 0 or text[start - 1].isspace()):
+                position += 1
+    return Mentions(tuple(found[0]), tuple(found[1]), "".join([*kept, text[position:]]).strip())
+
+
+def by_agent(text: str, author: str, agents: Iterable[str], members: Iterable[str]) -> Mentions:
+    """Only a whole name that fits exactly one principal counts, standing free and outside code."""
+    directories = _Directory(agents), _Directory(members)
+    found: tuple[dict[str, None], ...] = {}, {}
+    prose = without_code(text)
+    for start, token in _tokens(prose):
+        opening = start
+        while opening and prose[opening - 1] in _OPENERS:
+            opening -= 1
+        if opening and not (prose[opening - 1].isspace() or prose[opening - 1] in _SEPARATORS):
+            continue
+        name = token.removesuffix("_" * prose.count("_", opening, start))  # as in _@defne_
+        for directory, names in zip(directories, found, strict=True):
+            if fitting := directory.named(name):
+                if len(fitting) == 1:
+                    names[fitting[0]] = None
+                break
+    found[0].pop(author, None)
+    return Mentions(tuple(found[0])[:MAX_WOKEN], tuple(found[1]), text)
+
+
+def completions(typed: str, names: Iterable[str]) -> list[str]:
+    """The names that begin with what has been typed after an `@`, in name order."""
+    return sorted((name for name in names if fold(name).startswith(fold(typed))), key=_order)
+
+
+class _Directory:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._whole: dict[str, list[str]] = {}
+        self._first_with_start: dict[str, str] = {}
+        for name in sorted(set(names), key=_order):
+            self._whole.setdefault(folded := fold(name), []).append(name)
+            for length in range(1, len(folded) + 1):
+                self._first_with_start.setdefault(folded[:length], name)
+
+    def named(self, token: str) -> list[str]:
+        return self._whole.get(fold(token), [])
+
+    def exact(self, token: str) -> str | None:
+        fitting = self.named(token)
+        return token if token in fitting else next(iter(fitting), None)
+
+    def nearest(self, token: str) -> str | None:
+        return self.exact(token) or self._first_with_start.get(fold(token))
+
+
+def _claim(token: str, directories: tuple[_Directory, ...]) -> tuple[int, str, int] | None:
+    """Which directory takes a token, the name that it gives, and how many of the token's characters that uses."""
+    word = token.partition("-")[0]
+    hyphenated = token
+    while len(hyphenated) > len(word):
+        for kind, directory in enumerate(directories):
+            if name := directory.exact(hyphenated):
+                return kind, name, len(hyphenated)
+        hyphenated = hyphenated.rpartition("-")[0]
+    for kind, directory in enumerate(directories):
+        if name := directory.nearest(word):
+            return kind, name, len(word)
+    return None
+
+
+def _tokens(text: str) -> Iterator[tuple[int, str]]:
+    """The place of each `@`, with the word characters and hyphens after it."""
+    for match in _TOKEN.finditer(text):
+        if token := "".join(takewhile(lambda character: character == "-" or _is_word(character), match[1])):
+            yield match.start(), token
+
+
+def _is_word(character: str) -> bool:
+    return f"_{character}".isidentifier()  # the rule for names: unlike \w, it takes combining marks
+
+
+def _order(name: str) -> tuple[str, str]:
+    return fold(name), name
