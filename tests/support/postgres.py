@@ -15,8 +15,17 @@ from flowbound.dev.ports import LOOPBACK, free_port
 
 
 class PostgresServer:
-    def __init__(self, port):
+    def __init__(self, port, run):
+        self._port, self._run = port, run
         self._root = f"postgresql://flowbound@{LOOPBACK}:{port}"
+
+    def start(self):
+        options = f"-h {LOOPBACK} -p {self._port} -k '' -c fsync=off -c max_connections=300"
+        self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
+
+    def crash(self):
+        """End the server with no checkpoint, so that `start` has to recover from the log."""
+        self._run("pg_ctl", "stop", "--mode=immediate")
 
     @contextmanager
     def database(self):
@@ -40,15 +49,16 @@ def running_postgres():
             shutil.chown(folder, user)
 
         def run(program, *arguments):
-            subprocess.run([binaries / program, "--pgdata=data", *arguments], cwd=folder, user=user, check=True)
+            command = [binaries / program, "--pgdata=data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--username=flowbound", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        options = f"-h {LOOPBACK} -p {port} -k '' -c fsync=off -c max_connections=300"
-        run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
+        server = PostgresServer(port, run)
+        server.start()
         try:
-            yield PostgresServer(port)
+            yield server
         finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+            server.crash()
 
 
 def _binaries():

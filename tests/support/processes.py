@@ -73,6 +73,14 @@ class Background:
     def output(self):
         return self._log.read_text()
 
+    @property
+    def pid(self):
+        return self._popen.pid
+
+    @property
+    def has_ended(self):
+        return self._popen.poll() is not None
+
     async def ready(self):
         await eventually(lambda: "ready" in self.output or self._popen.poll() is not None, timeout=120)
         assert self._popen.poll() is None, self.output

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 import structlog
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.core import names
 from flowbound.core.release import Release, Snapshot
@@ -37,6 +37,7 @@ class Services:
         self.gateway = Gateway()
         self.http = aiohttp.ClientSession()
         self.function_loop = FunctionLoop()
+        self._searchable: bool | None = None
         self._releases: dict[str, Release] = {}
         self._functions: dict[tuple[str, str], Callable[..., Any]] = {}
         self.snapshot = lru_cache(_RELEASES_KEPT)(partial(_read_snapshot, database, workspace))
@@ -51,6 +52,18 @@ class Services:
             release = await self.database.read(catalog.release, self.workspace, release_id)
             _remember(self._releases, release_id, release, _RELEASES_KEPT)
         return release
+
+    async def searchable(self) -> bool:
+        """Whether the namespace has our search attributes. Asked once, by a query, which needs no operator's rights."""
+        if self._searchable is None:
+            query = f"{names.STATUS_ATTRIBUTE} = 'none' AND {names.AGENTS_ATTRIBUTE} = 'none'"
+            try:
+                await self.temporal.count_workflows(query, rpc_timeout=timedelta(seconds=3))
+                self._searchable = True
+            except RPCError as error:
+                final = error.status in (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED)
+                self._searchable = False if final else None
+        return bool(self._searchable)
 
     async def function(self, snapshot_id: str, name: str) -> Callable[..., Any]:
         if (function := self._functions.get((snapshot_id, name))) is None:

@@ -39,6 +39,8 @@ class Work:
     attempt: int = 0
     cause: Raised | None = None
     """What triggered the run."""
+    inherited_key: str | None = None
+    """A retry keeps the idempotency key of the step that it takes up."""
     on_commit: list[CommitHook] = field(default_factory=list)
     """Writes that take effect with the outcome, or not at all. Each may add to the outcome, and may be run again."""
 
@@ -76,7 +78,7 @@ class Work:
 
     @property
     def idempotency_key(self) -> str:
-        return place_id(self.flow.key, self.step.id, length=32)
+        return self.inherited_key or place_id(self.flow.key, self.step.id, length=32)
 
     def payload(self) -> Any:
         """The run's trigger, as a copy that users' code may change."""

@@ -26,6 +26,9 @@ STEP_ACTIVITIES = {
     "join": "gather_join",
 }
 
+STATUS_ATTRIBUTE = "FlowboundStatus"
+AGENTS_ATTRIBUTE = "FlowboundAgents"
+
 BAD_START = "BadStart"
 STEP_FAILED = "StepFailed"
 DECISION_REFUSED = "DecisionRefused"

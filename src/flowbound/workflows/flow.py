@@ -5,6 +5,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 from pydantic import ValidationError
 from temporalio import workflow
@@ -22,6 +23,9 @@ from flowbound.workflows import summaries
 from flowbound.workflows.dispatch import Dispatcher, Flight, open_flow
 
 _SCHEDULED_AT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+_STATUS = SearchAttributeKey.for_keyword(names.STATUS_ATTRIBUTE)
+_AGENTS = SearchAttributeKey.for_keyword_list(names.AGENTS_ATTRIBUTE)
+_ATTRIBUTE_BYTES = 2000
 # Results of local activities travel to the server together, in one message of at most 4 MB.
 _LOCAL_BYTES_A_TASK = 1024 * 1024
 
@@ -105,10 +109,11 @@ class Flow:
                 workflow.set_current_details(summaries.current_details(state))
                 if state.unsaved:
                     await dispatcher.save()
-                elif state.ended:
+                    continue
+                _update_search_attributes(state)
+                if state.ended:
                     return render.of_state(state)
-                else:
-                    await self._sleep(state, dispatcher)
+                await self._sleep(state, dispatcher)
 
     async def _catch_up(self, state: FlowState, dispatcher: Dispatcher) -> bool:
         """Take in one thing that has happened, if anything has.
@@ -213,6 +218,15 @@ async def _initial_state(arguments: tuple[bytes, ...]) -> FlowState:
         scheduled_at=info.typed_search_attributes.get(_SCHEDULED_AT),
     )
     return machine.begin(await open_flow(opening), workflow.now())
+
+
+def _update_search_attributes(state: FlowState) -> None:
+    """Only when the status changes: each update costs the server about as much as a step."""
+    if state.searchable and workflow.info().typed_search_attributes.get(_STATUS) != state.totals.status:
+        everyone = list(state.totals.by_agent)
+        sizes = accumulate(len(name.encode()) + 3 for name in everyone)
+        agents = [name for name, size in zip(everyone, sizes, strict=True) if size < _ATTRIBUTE_BYTES]
+        workflow.upsert_search_attributes([_STATUS.value_set(state.totals.status), _AGENTS.value_set(agents)])
 
 
 def _submit(state: FlowState, arguments: tuple[bytes, ...]) -> str | None:

@@ -62,7 +62,7 @@ def current_details(state: FlowState) -> str:
 
 def _step(state: FlowState, step: Step) -> str:
     if step.run is None:
-        return f"{step.name} gathers the runs that it waited for"
+        return f"{step.name} gathers its runs" if step.kind == "join" else f"{step.name} is told of a mention"
     run, turn = state.runs[step.run], state.turns.get(step.turn or "")
     who = f"{turn.agent} (asked by {turn.callers[-1]})" if turn and turn.callers else run.name
     round_ = turn.round + 1 if turn else 0

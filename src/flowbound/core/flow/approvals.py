@@ -52,7 +52,10 @@ def receive(state: FlowState, decision: Decision) -> str | None:
 
 def judged(state: FlowState, step: Step, approval: Approval, outcome: Outcome) -> str | None:
     """Apply a validated decision, or return why it is refused. A test flow's assumed approval has no decision."""
-    decision = step.decision
+    decision = step.decision or outcome.recorded
+    if outcome.expired and approval.status == "pending":
+        expire(state, approval)
+        return None
     if reason := _closed(state, approval) or outcome.error:
         if decision is None and approval.status == "pending":
             state.runs[approval.run].error = reason

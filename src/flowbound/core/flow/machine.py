@@ -8,18 +8,21 @@ from flowbound.core.flow import admission, approvals, budget, joins, runs, turns
 from flowbound.core.flow.messages import Opened
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import Answer, FlowState, Run, Stage, Step
+from flowbound.core.flow.values import place_id
 from flowbound.core.requests import Decision
 from flowbound.core.views import FlowStatus, StopReason, amount
 
+OPENING_STEP = "open"
 DETAILS_BYTES = 256 * 1024
 _SLOT_POLL = timedelta(seconds=10)
 
 
 def begin(opened: Opened, now: datetime) -> FlowState:
-    state = FlowState(ref=opened.ref, now=now, plans=opened.plans, heard=opened.heard)
+    state = FlowState(ref=opened.ref, now=now, plans=opened.plans, heard=opened.heard, searchable=opened.searchable)
     if not opened.ref.only:
         state.joins = [name for name, plan in opened.plans.items() if plan.joins]
     _remember(state, opened.outcome)
+    _alert_mentioned(state, OPENING_STEP, opened.outcome)
     admission.admit_all(state, opened.outcome.arrivals, [])
     _settle(state)
     return state
@@ -99,6 +102,7 @@ def _apply(state: FlowState, step: Step, outcome: Outcome) -> str | None:
             _remember(state, outcome)
         return refusal
     _remember(state, outcome)
+    _alert_mentioned(state, step.id, outcome)
     if step.kind == "join":
         parents = [run for run in joins.members(state, step.name or "") if run.status != "skipped"]
         admission.admit_all(state, outcome.arrivals, parents)
@@ -111,6 +115,11 @@ def _apply(state: FlowState, step: Step, outcome: Outcome) -> str | None:
     elif step.kind != "alert":
         _worked(state, step, state.runs[step.run or ""], outcome)
     return None
+
+
+def _alert_mentioned(state: FlowState, step_id: str, outcome: Outcome) -> None:
+    for member in outcome.mentioned:
+        state.push(Step(id=f"{step_id}/{place_id(member)}", kind="alert", name=member))
 
 
 def _announced(state: FlowState, step: Step, outcome: Outcome) -> None:

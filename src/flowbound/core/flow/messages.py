@@ -26,6 +26,7 @@ class Opened(Value):
     plans: dict[str, Plan]
     heard: tuple[str, ...] = ()
     outcome: Outcome
+    searchable: bool = False
 
 
 class Job(Value):

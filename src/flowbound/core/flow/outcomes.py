@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from flowbound.core.flow.details import Details
 from flowbound.core.flow.values import Value
+from flowbound.core.requests import Decision
 from flowbound.core.views import Via
 
 
@@ -81,6 +82,12 @@ class Outcome(Value):
     """The step's text is the reply of its turn or run."""
     event: str | None = None
     """The id of the event that a decision or an expiry raised."""
+    recorded: Decision | None = None
+    """In a replay, what a person decided the first time."""
+    expired: bool = False
+    """In a replay, nobody decided the first time."""
+    mentioned: tuple[str, ...] = ()
+    """The members to tell of a message."""
     arrivals: tuple[Arrival, ...] = ()
     asks: tuple[Ask, ...] = ()
     details: Details | None = None

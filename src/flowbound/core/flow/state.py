@@ -201,6 +201,8 @@ class FlowState(Stored):
     plans: dict[str, Plan] = Field(default_factory=dict)
     heard: tuple[str, ...] = ()
     """The built-in events that have subscribers."""
+    searchable: bool = False
+    """The namespace has our search attributes. Setting one that it lacks would stall the workflow."""
     totals: Totals = Field(default_factory=Totals)
     reserved: Decimal = Decimal(0)
     cancelled: bool = False
