@@ -14,6 +14,7 @@ from temporalio.api.namespace.v1 import NamespaceConfig
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
+from flowbound.core import names
 from flowbound.core.data import clip
 from flowbound.dev.binary import temporal_binary
 from flowbound.dev.ports import LOOPBACK, listen, port_of
@@ -150,6 +151,8 @@ class TemporalServer:
                 "--db-filename=temporal.db",
             ),
             *("--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"),
+            f"--search-attribute={names.STATUS_ATTRIBUTE}=Keyword",
+            f"--search-attribute={names.AGENTS_ATTRIBUTE}=KeywordList",
             *(f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in self._dynamic_config.items()),
         ]
 
