@@ -28,11 +28,13 @@ async def running_worker(
     settings: Settings,
     *,
     grace_seconds: float = 20,
+    upkeep: bool = True,
     schedules: bool = True,
     workflow: type[Flow] = Flow,
 ) -> AsyncIterator[Worker]:
     """Run the flows of one workspace until the block ends. Work under way then gets `grace_seconds` to finish.
 
+    Turn `upkeep` off where `temporal` is not the server that the database's flows run on: it would stop them all.
     Without `schedules`, the worker leaves Temporal's Schedules as they are. `workflow` may be a subclass of `Flow`.
     """
     async with AsyncExitStack() as stack:
@@ -53,7 +55,8 @@ async def running_worker(
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
         )
-        await stack.enter_async_context(running_upkeep(temporal, database, workspace, schedules=schedules))
+        if upkeep:
+            await stack.enter_async_context(running_upkeep(temporal, database, workspace, schedules=schedules))
         yield await stack.enter_async_context(worker)
 
 
