@@ -37,6 +37,8 @@ def save(connection: sa.Connection, flow: FlowRef, changes: Changes | None) -> l
         return []
     flows.save(connection, flow, changes)
     idle = [run.id for run in changes.runs if run.in_slot and run.status != "running"]
+    if changes.undone and changes.totals:
+        idle += flows.remove_undone(connection, flow.key, *changes.undone)
     ended = changes.totals and changes.totals.ended_at
     return slots.release(connection, flow.workspace, flow.key, None if ended else idle)
 

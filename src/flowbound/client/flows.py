@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
 from hashlib import sha256
 from typing import Any, Self, TypeVar
 from uuid import uuid4
@@ -31,9 +30,6 @@ from flowbound.errors import FlowboundError, InvalidInput, NotFound, Refused, Un
 
 Request = TypeVar("Request", bound=BaseModel)
 
-# How soon another worker takes over a workflow task whose worker died.
-_TASK_TIMEOUT = timedelta(seconds=5)
-
 
 class FlowClient:
     """The flows of one workspace. Every failure is a `FlowboundError`.
@@ -52,7 +48,7 @@ class FlowClient:
 
     async def start(self, request: Start, *, idempotency_key: str | None = None) -> str:
         """Start a flow and return its id. The same key gives the same flow for as long as Temporal keeps it."""
-        target = request.automation or request.event or request.space or request.agent or ""
+        target = request.automation or request.event or request.space or request.agent or request.retry or ""
         unique = (
             uuid4().hex if idempotency_key is None else sha256(repr((target, idempotency_key)).encode()).hexdigest()
         )
@@ -66,7 +62,7 @@ class FlowClient:
                     id=flow_id,
                     task_queue=names.task_queue(self.workspace),
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    task_timeout=_TASK_TIMEOUT,
+                    task_timeout=names.TASK_TIMEOUT,
                     static_summary=f"{'Test of ' if request.test else ''}`{target.replace('`', '')[:100]}`",
                     request_eager_start=True,
                 )
@@ -94,6 +90,10 @@ class FlowClient:
         """Pass a customer's message to an agent. `customer` is your own id for them, and `name` their name."""
         request = _build(Start, agent=agent, text=text, customer=customer, customer_name=name)
         return await self.start(request, idempotency_key=idempotency_key)
+
+    async def retry(self, flow_id: str, run: str | None = None, *, idempotency_key: str | None = None) -> str:
+        """Start a linked flow from a failed or skipped run. Nothing that had finished is done again."""
+        return await self.start(_build(Start, retry=flow_id, run=run), idempotency_key=idempotency_key)
 
     async def get(self, flow_id: str) -> FlowView:
         """The flow as it is now. For an open flow this needs a worker."""

@@ -1,4 +1,6 @@
-"""Names that live in Temporal histories and in other people's programs. None of them may change."""
+"""How a flow is known to Temporal. The names live in histories and other people's programs, so none may change."""
+
+from datetime import timedelta
 
 WORKFLOW = "Flow"
 STATE_QUERY = "state"
@@ -32,6 +34,10 @@ AGENTS_ATTRIBUTE = "FlowboundAgents"
 BAD_START = "BadStart"
 STEP_FAILED = "StepFailed"
 DECISION_REFUSED = "DecisionRefused"
+
+
+# How soon another worker takes over a workflow task whose worker died. Temporal's own default is 10 seconds.
+TASK_TIMEOUT = timedelta(seconds=6)
 
 
 def task_queue(workspace: str) -> str:

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -18,6 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from flowbound.core.data import compact
 from flowbound.errors import InvalidInput, Unavailable
 from flowbound.settings import Settings
+from flowbound.store.group_commit import GroupCommit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class Database:
         self._write_turn = threading.Lock() if self._is_sqlite else nullcontext()
         self._readers = ThreadPoolExecutor(_CONNECTIONS, "store-read")
         self._writers = ThreadPoolExecutor(1 if self._is_sqlite else _CONNECTIONS, "store-write")
+        self._group = GroupCommit(self.writing, self._writers)
 
     @classmethod
     def open(cls, where: Settings | str) -> Self:
@@ -67,12 +68,20 @@ class Database:
             yield connection
 
     async def read(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        call = partial(_within, self.reading, lambda connection: query(connection, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._readers, call)
+        def bound(connection: sa.Connection) -> T:
+            return query(connection, *args, **kwargs)
+
+        return await asyncio.wrap_future(self._readers.submit(_within, self.reading, bound))
 
     async def write(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        call = partial(_within, self.writing, lambda connection: query(connection, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._writers, call)
+        """Run `query` in a transaction. It may be run again after a rollback, so it changes nothing but the store."""
+
+        def bound(connection: sa.Connection) -> T:
+            return query(connection, *args, **kwargs)
+
+        if self._is_sqlite:
+            return await asyncio.wrap_future(self._group.submit(bound))
+        return await asyncio.wrap_future(self._writers.submit(_within, self.writing, bound))
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:

@@ -40,6 +40,14 @@ def save(connection: sa.Connection, ref: FlowRef, changes: Changes) -> None:
             connection.execute(_overwrite_older(connection.dialect.name, table), rows)
 
 
+def remove_undone(connection: sa.Connection, flow_key: str, after: int, before: int) -> list[str]:
+    """Remove the runs and approvals that the flow has not saved again since it was reset. Returns those runs."""
+    runs, asked = tables.runs, tables.approvals
+    connection.execute(asked.delete().where(asked.c.flow == flow_key, asked.c.revision.between(after + 1, before - 1)))
+    undone = runs.delete().where(runs.c.flow == flow_key, runs.c.revision.between(after + 1, before - 1))
+    return list(connection.scalars(undone.returning(runs.c.id)))
+
+
 def stored(connection: sa.Connection, workspace: str, flow_id: str) -> StoredFlow:
     """The latest flow with this id."""
     flows = tables.flows.c

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -20,6 +21,7 @@ from flowbound.workflows import summaries
 
 MAX_IN_FLIGHT = 100
 _MAX_BATCH = 100
+_ROWS_THAT_RIDE = 100
 _LOCAL_KINDS = ("claim", "quick", "prepare", "judge", "announce", "join")
 _ONE_AT_A_TIME = ("judge", "join")
 
@@ -98,6 +100,8 @@ class Dispatcher:
         self._flights.remove(flight)
         for step in flight.steps:
             step.running = False
+        if flight.changes:
+            messages.forget_skipped(self._state)
         try:
             return flight.handle.result().outcomes
         except (ActivityError, ApplicationError) as error:
@@ -139,11 +143,23 @@ class Dispatcher:
             workflow.logger.error("The flow could not be saved: %s", _cause(error).message)
         messages.forget_skipped(self._state)
 
+    async def end_task(self) -> None:
+        """Have Temporal write down all that has arrived. An empty activity does that sooner than a timer."""
+        with suppress(ActivityError):
+            await workflow.execute_activity(
+                names.SAVE_ACTIVITY,
+                Batch(flow=self._state.ref),
+                schedule_to_close_timeout=timedelta(seconds=1),
+                summary="Write the decision to the history",
+            )
+
     def _batch(self, steps: Sequence[Step]) -> Batch:
         """Changes for the read model ride along where they can, which saves an activity for each run."""
         state = self._state
-        few = len(state.unsaved_runs) + len(state.unsaved_approvals) <= 8
-        rides = state.unsaved and (few or steps[0].kind in _LOCAL_KINDS)
+        if steps[0].kind == "quick":
+            rides = bool(state.unsaved_approvals)  # The rest can wait for the end of the lane.
+        else:
+            rides = state.unsaved and len(state.unsaved_runs) + len(state.unsaved_approvals) <= _ROWS_THAT_RIDE
         changes = messages.take_changes(state) if rides else None
         return Batch(flow=state.ref, jobs=self._jobs(steps), changes=changes, room=self._room())
 

@@ -13,7 +13,7 @@ from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from flowbound.core import data, names
-from flowbound.core.flow import approvals, machine, render
+from flowbound.core.flow import approvals, machine, messages, render
 from flowbound.core.flow.messages import Opening, Report
 from flowbound.core.flow.state import FlowState
 from flowbound.core.requests import MAX_INPUT_BYTES, Decision
@@ -35,6 +35,8 @@ class _Ballot:
     """A decision as it arrived, and what became of it."""
 
     arguments: tuple[bytes, ...]
+    in_history: bool = True
+    """A signal is written before a workflow hears of it. An update is written only when its workflow task ends."""
     refusal: str | None = None
     answered: bool = False
 
@@ -44,6 +46,7 @@ class Flow:
     def __init__(self) -> None:
         self._state: FlowState | None = None
         self._stop_wanted = False
+        self._resets: list[int] = []
         self._wakes: deque[bytes] = deque()
         self._asks: deque[bytes] = deque()
         self._ballots: deque[_Ballot] = deque()
@@ -53,6 +56,7 @@ class Flow:
 
     @workflow.run
     async def run(self, *arguments: bytes) -> FlowView:
+        workflow.register_random_seed_callback(self._resets.append)  # A new seed is the only sign of a reset.
         driving = asyncio.create_task(self._drive(arguments))
         while True:
             try:
@@ -72,7 +76,7 @@ class Flow:
 
     @workflow.update(name=names.DECIDE, description="As the signal, but it fails with the reason if it is refused")
     async def decide_and_tell(self, *arguments: bytes) -> FlowView | None:
-        self._ballots.append(ballot := _Ballot(arguments))
+        self._ballots.append(ballot := _Ballot(arguments, in_history=False))
         await workflow.wait_condition(lambda: ballot.answered)
         if ballot.refusal:
             raise ApplicationError(ballot.refusal, type=names.DECISION_REFUSED)
@@ -95,6 +99,9 @@ class Flow:
         dispatcher = Dispatcher(state)
         while True:
             machine.tick(state, workflow.now())
+            if self._resets:
+                self._resets.clear()
+                messages.after_reset(state)
             if reason := self._reason_to_cancel(state):
                 machine.cancel(state, reason, await dispatcher.abandon())
             elif await self._catch_up(state, dispatcher):
@@ -121,7 +128,9 @@ class Flow:
         The order matters after a crash, when local activities run again among newer events: all local work that
         follows from one result is done before the next result is looked at, and decisions come after both.
         """
-        if flight := dispatcher.start_local(machine.ready(state)):
+        if messages.is_far_behind(state):
+            await dispatcher.save()
+        elif flight := dispatcher.start_local(machine.ready(state)):
             await self._finish_local(state, dispatcher, flight)
         elif dispatcher.landed:
             machine.complete(state, dispatcher.collect(dispatcher.landed.popleft()))
@@ -132,6 +141,12 @@ class Flow:
             with suppress(ValidationError):
                 for step, outcome in Report.model_validate_json(self._asks.popleft()).outcomes.items():
                     machine.interim(state, step, outcome)
+        elif self._ballots and not self._ballots[0].in_history:
+            # Otherwise a crash could forget a decision that the store and the quick lane have acted on.
+            arrived = list(self._ballots)
+            await dispatcher.end_task()
+            for ballot in arrived:
+                ballot.in_history = True
         elif self._ballots:
             self._counted.append(ballot := self._ballots.popleft())
             ballot.refusal = _submit(state, ballot.arguments)
@@ -178,6 +193,7 @@ class Flow:
                 or self._asks
                 or self._ballots
                 or self._stop_wanted
+                or self._resets
                 or alarm.done()
                 or workflow.info().is_continue_as_new_suggested()
             )
@@ -217,7 +233,11 @@ async def _initial_state(arguments: tuple[bytes, ...]) -> FlowState:
         started_at=workflow.now(),
         scheduled_at=info.typed_search_attributes.get(_SCHEDULED_AT),
     )
-    return machine.begin(await open_flow(opening), workflow.now())
+    state = machine.begin(await open_flow(opening), workflow.now())
+    if info.run_id != opening.key:
+        # A reset to the first task brings no new seed. On replay this changes no command: all is unsaved as yet.
+        messages.after_reset(state)
+    return state
 
 
 def _update_search_attributes(state: FlowState) -> None:

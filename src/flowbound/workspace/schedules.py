@@ -128,6 +128,7 @@ def _wanted(connection: sa.Connection, workspace: str) -> dict[str, Schedule]:
                     {"automation": name, "via": "schedule"},
                     id=schedule_id(workspace, name).removeprefix("flowbound."),
                     task_queue=names.task_queue(workspace),
+                    task_timeout=names.TASK_TIMEOUT,
                     static_summary=f"Schedule: {name}",
                 ),
                 spec=_spec(crons, zone),

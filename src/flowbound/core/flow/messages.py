@@ -44,6 +44,8 @@ class Job(Value):
 class Changes(Value):
     revision: int
     """Saves can arrive out of order, so a row is overwritten only by a later revision."""
+    undone: tuple[int, int] | None = None
+    """Rows between these revisions belong to a future that a reset took back."""
     totals: Totals | None = None
     runs: tuple[Run, ...] = ()
     approvals: tuple[Approval, ...] = ()
@@ -86,7 +88,21 @@ def take_changes(state: FlowState) -> Changes:
     asked = [state.approvals[approval_id] for approval_id in _take(state.unsaved_approvals)]
     state.unsaved = bool(state.unsaved_runs or state.unsaved_approvals)
     totals = None if state.unsaved else state.totals
-    return Changes(revision=state.revision, totals=totals, runs=tuple(runs), approvals=tuple(asked))
+    return Changes(
+        revision=state.revision, undone=state.undone, totals=totals, runs=tuple(runs), approvals=tuple(asked)
+    )
+
+
+def after_reset(state: FlowState) -> None:
+    """The store may be ahead of the flow, or have it as stopped. Tell it everything again."""
+    state.undone = state.revision, max(state.revision, int(state.now.timestamp() * 1_000_000))
+    state.touch()
+    state.unsaved_runs, state.unsaved_approvals = dict.fromkeys(state.runs), dict.fromkeys(state.approvals)
+
+
+def is_far_behind(state: FlowState) -> bool:
+    """Whether skipped runs pile up faster than activities carry them off. They would outgrow a payload."""
+    return len(state.unsaved_runs) > _ROWS_A_SAVE
 
 
 def put_back(state: FlowState, changes: Changes) -> None:

@@ -223,6 +223,8 @@ class FlowState(Stored):
 
     # What the store has not been told yet. Dicts stand for ordered sets: workflow code must be deterministic.
     revision: int = 0
+    undone: tuple[int, int] | None = None
+    """The revisions on either side of what the last reset took back."""
     unsaved: bool = True
     unsaved_runs: dict[str, None] = Field(default_factory=dict)
     unsaved_approvals: dict[str, None] = Field(default_factory=dict)

@@ -1,0 +1,47 @@
+"""SQLite has one writer and syncs the disk at each commit, so writes that are waiting anyway share a transaction."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+T = TypeVar("T")
+_Write = tuple[Callable[[sa.Connection], Any], Future[Any]]
+
+_MOST_TOGETHER = 32
+
+
+class GroupCommit:
+    def __init__(self, transaction: Callable[[], AbstractContextManager[sa.Connection]], writer: Executor) -> None:
+        self._transaction, self._writer = transaction, writer
+        self._waiting: deque[_Write] = deque()
+
+    def submit(self, query: Callable[[sa.Connection], T]) -> Future[T]:
+        """The result comes once it is on disk. A query that raises takes back its own writes and no others."""
+        result: Future[T] = Future()
+        self._waiting.append((query, result))
+        self._writer.submit(self._commit_waiting)
+        return result
+
+    def _commit_waiting(self) -> None:
+        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_TOGETHER))]
+        if group := [write for write in taken if write[1].set_running_or_notify_cancel()]:
+            self._commit(group)
+
+    def _commit(self, group: list[_Write]) -> None:
+        try:
+            with self._transaction() as connection:
+                results = [query(connection) for query, _ in group]
+        except Exception as error:
+            if len(group) == 1:
+                group[0][1].set_exception(error)
+                return
+            # Rare, and cheaper than a savepoint around every write.
+            for write in group:
+                self._commit([write])
+        else:
+            for (_, future), result in zip(group, results, strict=True):
+                future.set_result(result)

@@ -1,0 +1,86 @@
+"""After `temporal workflow reset`, the store agrees with Temporal and nothing that was committed happens again."""
+
+from uuid import uuid4
+
+import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType, ResetReapplyExcludeType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+from flowbound.upkeep.sweep import Sweep
+from support.harness import on, outline
+from support.waiting import eventually
+
+CODE = """
+async def ask(ctx):
+    mark("asked")
+    await ctx.records.create("note", {"name": "asked"})
+    await ctx.approvals.request("May I?")
+
+async def apply(ctx):
+    mark("applied")
+    await ctx.records.create("note", {"name": "applied"})
+"""
+AGENTS = {"desk": {"automations": {"ask": {"action": "fn.ask"}, "apply": on("approval.decided", action="fn.apply")}}}
+
+
+@pytest.fixture
+async def waiting(shop):
+    await shop.open(AGENTS, CODE, records={"note": {"fields": {"name": {"type": "text"}}}})
+    return await shop.run("desk.ask")
+
+
+async def workflow_tasks(shop, flow):
+    events = shop.temporal.get_workflow_handle(flow.id).fetch_history_events()
+    return [e.event_id async for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED]
+
+
+async def reset(shop, flow, event_id):
+    """Back to a workflow task, without the decisions that came after it."""
+    request = ResetWorkflowExecutionRequest(
+        namespace=shop.temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=flow.id),
+        workflow_task_finish_event_id=event_id,
+        reason="test",
+        request_id=str(uuid4()),
+        reset_reapply_exclude_types=[ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE],
+    )
+    await shop.temporal.workflow_service.reset_workflow_execution(request)
+
+
+async def terminate(shop, flow):
+    await shop.temporal.get_workflow_handle(flow.id).terminate()
+    await Sweep(shop.temporal, shop.database, shop.name).everything()
+
+    async def is_stopped():
+        await Sweep(shop.temporal, shop.database, shop.name).recent()
+        return (await shop.stored(flow.id)).status == "stopped"
+
+    await eventually(is_stopped)
+
+
+async def approve(shop, flow):
+    await shop.client.approve(flow.id, flow.approvals[0].id, by="mert")
+    return await shop.ended(flow.id)
+
+
+@pytest.mark.parametrize("to", [0, -1], ids=["first task", "last task before the wait"])
+@pytest.mark.parametrize("meanwhile", [None, terminate, approve], ids=["open", "terminated", "ended"])
+async def test_a_reset_flow_waits_again_and_repeats_nothing(shop, waiting, meanwhile, to):
+    tasks = await workflow_tasks(shop, waiting)
+    if meanwhile:
+        await meanwhile(shop, waiting)
+
+    await reset(shop, waiting, tasks[to])
+    live = await shop.client.wait(waiting.id)
+    await Sweep(shop.temporal, shop.database, shop.name).everything()
+
+    async def agrees():
+        assert await shop.stored(waiting.id) == live
+        return True
+
+    await eventually(agrees)
+    assert outline(live) == [("desk.ask", 0, "waiting")]
+    assert outline(await approve(shop, waiting)) == [("desk.ask", 0, "completed"), ("desk.apply", 1, "completed")]
+    assert shop.marks() == ["asked", "applied"]
+    assert await shop.records("note") == [{"name": "asked"}, {"name": "applied"}]
