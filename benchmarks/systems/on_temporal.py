@@ -1,0 +1,54 @@
+"""A bare Temporal workflow. Arguments: a folder, the server's address, and `activities` or `children`."""
+
+import asyncio
+import sys
+from uuid import uuid4
+
+from bare_workflows import Chain, FanOut, Gated, nothing
+from protocol import CHAIN, serve
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+
+async def main(_folder, address, style):
+    client, as_child = await Client.connect(address), style == "children"
+
+    def start(run, *arguments):
+        options = {"id": uuid4().hex, "task_queue": style, "request_eager_start": True}
+        return client.start_workflow(run, args=[*arguments, as_child], **options)
+
+    async def finish(run, *arguments):
+        await (await start(run, *arguments)).result()
+
+    async def wait():
+        handle = await start(Gated.run)
+        while not await handle.query(Gated.is_waiting):
+            pass
+        return handle
+
+    async def decide(handle):
+        await handle.signal(Gated.approve)
+        await handle.result()
+
+    runner = SandboxedWorkflowRunner(
+        restrictions=SandboxRestrictions.default.with_passthrough_modules("bare_workflows")
+    )
+    workflows = [Chain, FanOut, Gated]
+    async with Worker(
+        client,
+        task_queue=style,
+        workflows=workflows,
+        activities=[nothing],
+        workflow_runner=runner,
+        max_concurrent_activities=200,
+    ):
+        await serve(
+            chain=lambda: finish(Chain.run, CHAIN),
+            fan_out=lambda runs: finish(FanOut.run, runs),
+            wait=wait,
+            decide=decide,
+        )
+
+
+asyncio.run(main(*sys.argv[1:]))
