@@ -1,0 +1,95 @@
+"""Calling one function with the real `ctx`, over a world of dicts."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from flowbound.activities.functions import MAX_RESULT_BYTES
+from flowbound.core.data import plain
+from flowbound.core.intents import ApprovalRequest, Intents, Publish, Write
+from flowbound.core.release import Release
+from flowbound.core.views import EffectView
+from flowbound.errors import InvalidInput
+from flowbound.functions.calling import call
+from flowbound.functions.context import Context, Record
+
+
+@dataclass(frozen=True)
+class Called:
+    """What a function returned, and what it did through `ctx`."""
+
+    result: Any
+    events: list[Publish]
+    approvals: list[ApprovalRequest]
+    writes: list[Write]
+    effects: list[EffectView]
+
+
+class MemoryWorld:
+    def __init__(self) -> None:
+        self._records: dict[str, Record] = {}
+        self._results: dict[str, Any] = {}
+
+    async def records(self, record_type: str, texts: Mapping[str, str]) -> list[Record]:
+        return [copy.deepcopy(record) for record in self._records.values() if record["type"] == record_type]
+
+    async def record(self, record_id: str) -> Record | None:
+        return copy.deepcopy(self._records.get(record_id))
+
+    async def once(self, identity: str, *, shared: bool, do: Callable[[], Awaitable[Any]]) -> Any:
+        if identity not in self._results:
+            result = await do()
+            try:
+                self._results[identity] = plain(result, "the result", MAX_RESULT_BYTES)
+            except InvalidInput:
+                self._results[identity] = None  # as in a flow: the effect has happened, so this is no failure
+        return copy.deepcopy(self._results[identity])
+
+    def commit(self, write: Write) -> None:
+        before = {} if write.is_new else self._records[write.id]["values"]
+        self._records[write.id] = Record(type=write.type, id=write.id, values=before | write.values)
+
+
+async def call_alone(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    *,
+    release: Release,
+    agent: str,
+    world: MemoryWorld,
+    payload: Any,
+    check: Any,
+    test: bool,
+) -> Called:
+    intents = Intents(release.workspace, release.agent(agent))
+    context = Context(
+        agent=agent,
+        flow_id="no-flow",
+        idempotency_key=uuid4().hex,
+        payload=plain(payload, "The payload", MAX_RESULT_BYTES),
+        check=plain(check, "The check's result", MAX_RESULT_BYTES),
+        intents=intents,
+        world=world,
+        test=test,
+    )
+    result = plain(await call(function, context, arguments), "The function's result", MAX_RESULT_BYTES)
+    if not test:
+        for write in intents.writes:
+            world.commit(write)
+    published = [event for event in intents.events if not event.rejected]
+    return Called(result, published, intents.requests, intents.writes, intents.effects)
+
+
+def agent_of(release: Release, function: str) -> str:
+    """The one agent whose tools or automations name the function."""
+    users = [
+        name
+        for name, version in release.versions.items()
+        if any(tool.function == function for tool in version.agent.tools.values())
+        or any(function in (each.check, each.action) for each in version.agent.automations.values())
+    ]
+    if len(users) != 1:
+        raise InvalidInput(f"`{function}` is used by {' and '.join(users) or 'no agent'}. Name one with `agent=`.")
+    return users[0]

@@ -1,0 +1,207 @@
+"""A flow in a test: act on it, and assert on what it did."""
+
+import asyncio
+import io
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, NoReturn, Self
+
+from rich.console import Console
+
+from flowbound.cli.tree import flow_tree
+from flowbound.client import FlowClient
+from flowbound.core.definitions.workspace import Workspace
+from flowbound.core.views import ApprovalView, EventView, FlowStatus, FlowView, RunView, SkipReason, StopReason
+from flowbound.errors import NotFound
+from flowbound.store import flows
+from flowbound.store.database import Database
+from flowbound.testing.clock import SKIP_SIGNAL
+from flowbound.testing.engine import Backstage
+
+
+class FlowUnderTest:
+    """Each action returns once the flow has ended or waits only for approval. Actions and assertions chain."""
+
+    def __init__(
+        self,
+        flow_id: str,
+        backstage: Backstage,
+        client: FlowClient,
+        database: Database,
+        workspace: Workspace,
+        timeout: float,
+    ) -> None:
+        self.id = flow_id
+        self._backstage, self._client, self._database = backstage, client, database
+        self._workspace, self._timeout = workspace, timeout
+
+    def __repr__(self) -> str:
+        return f"<flow {self.id}>"
+
+    def __str__(self) -> str:
+        console = Console(file=(text := io.StringIO()), width=120, color_system=None)
+        try:
+            console.print(flow_tree(self.view))
+        except NotFound:
+            return f"Flow {self.id} has not begun.\n"
+        return text.getvalue()
+
+    # What it has done
+
+    @property
+    def view(self) -> FlowView:
+        """All of the flow, as `flowbound show --json` gives it."""
+        with self._database.reading() as connection:
+            return flows.get(connection, self._client.workspace, self.id)
+
+    @property
+    def status(self) -> FlowStatus:
+        return self.view.status
+
+    def runs(self, name: str | None = None) -> list[RunView]:
+        """The runs of `agent.automation` or, with no name, all. Skipped ones are included."""
+        return [run for run in self.view.runs if name in (None, _name(run))]
+
+    def run(self, name: str) -> RunView:
+        """The only run of `agent.automation`."""
+        __tracebackhide__ = True
+        if len(runs := self.runs(name)) != 1:
+            self._fail(f"Expected one run of `{name}`, found {len(runs)}.")
+        return runs[0]
+
+    def events(self, name: str | None = None) -> list[EventView]:
+        """What its runs published as `agent.event`, duplicates and rejected ones included."""
+        events = (event for run in self.view.runs for event in run.events)
+        return [event for event in events if name in (None, f"{event.agent}.{event.key}")]
+
+    def messages(self, to: str | None = None) -> list[str]:
+        """The texts that were sent to a channel or a member, oldest first."""
+        sent = (message for run in self.view.runs for message in run.messages if message.status == "sent")
+        return [message.text or "" for message in sorted(sent, key=lambda each: each.at) if to in (None, message.to)]
+
+    def approval(self, which: str | None = None) -> ApprovalView:
+        """The only pending approval or, among several, the one with this id, key, tool or title."""
+        __tracebackhide__ = True
+        pending = [each for each in self.view.approvals if each.status == "pending"]
+        found = [each for each in pending if which in (None, each.id, each.key, each.tool, each.title)]
+        if len(found) != 1:
+            self._fail(f"Expected one pending approval{f' `{which}`' if which else ''}, found {len(found)}.")
+        return found[0]
+
+    # Actions
+
+    def wait(self) -> Self:
+        __tracebackhide__ = True
+        return self._settle_after(asyncio.sleep(0))
+
+    def approve(
+        self,
+        which: str | None = None,
+        *,
+        by: str | None = None,
+        comment: str | None = None,
+        args: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Approve as `by`, or as the first member who may. Raises Refused if the decision changes nothing."""
+        __tracebackhide__ = True
+        asked = self.approval(which)
+        by = by or self._decider(asked)
+        return self._settle_after(self._client.approve(self.id, asked.id, by=by, comment=comment, args=args))
+
+    def reject(self, which: str | None = None, *, by: str | None = None, comment: str | None = None) -> Self:
+        __tracebackhide__ = True
+        asked = self.approval(which)
+        by = by or self._decider(asked)
+        return self._settle_after(self._client.reject(self.id, asked.id, by=by, comment=comment))
+
+    def expire(self, which: str | None = None) -> Self:
+        """Skip ahead to when an approval expires. What is due before then happens too, the hour limit included."""
+        __tracebackhide__ = True
+        wanted = self.wait().approval(which).id
+        while wanted in (pending := _pending(self.view)):
+            skip = self._client.temporal.get_workflow_handle(self.id).signal(SKIP_SIGNAL)
+            self._settle_after(skip, until=lambda flow: not pending <= _pending(flow))
+        return self
+
+    def stop(self) -> Self:
+        __tracebackhide__ = True
+        return self._settle_after(self._client.stop(self.id), until=lambda flow: flow.ended_at is not None)
+
+    # Assertions
+
+    def assert_completed(self, *, failed_runs: int = 0) -> Self:
+        """A failed run does not stop a flow, so this also says how many there may be."""
+        __tracebackhide__ = True
+        return self._assert_status("completed", failed_runs)
+
+    def assert_awaiting_approval(self, *, failed_runs: int = 0) -> Self:
+        __tracebackhide__ = True
+        return self._assert_status("awaiting_approval", failed_runs)
+
+    def assert_stopped(self, reason: StopReason) -> Self:
+        __tracebackhide__ = True
+        if (flow := self.view).stop_reason != reason:
+            because = f" for {flow.stop_reason}" if flow.stop_reason else ""
+            self._fail(f"Expected the flow to be stopped for {reason}, but it is {flow.status}{because}.")
+        return self
+
+    def assert_ran(self, *names: str) -> Self:
+        """These runs, and no others, were started: in any order, and each as often as it is listed."""
+        __tracebackhide__ = True
+        if (ran := sorted(_name(run) for run in self.runs() if run.status != "skipped")) != sorted(names):
+            self._fail(f"Expected the runs {sorted(names)}, found {ran}.")
+        return self
+
+    def assert_skipped(self, name: str, reason: SkipReason) -> Self:
+        __tracebackhide__ = True
+        if not any(run.skip_reason == reason for run in self.runs(name)):
+            self._fail(f"Expected a run of `{name}` to be skipped as {reason}.")
+        return self
+
+    def _assert_status(self, status: FlowStatus, failed_runs: int) -> Self:
+        __tracebackhide__ = True
+        flow = self.view
+        if flow.status != status:
+            self._fail(f"Expected the flow to be {status}, but it is {flow.status}.")
+        if flow.failed_runs != failed_runs:
+            errors = "".join(f"\n{_name(run)}: {run.error}" for run in flow.runs if run.status == "failed")
+            self._fail(f"Expected {failed_runs} failed runs, found {flow.failed_runs}.{errors}")
+        return self
+
+    def _decider(self, asked: ApprovalView) -> str:
+        __tracebackhide__ = True
+        if not (deciders := self._workspace.deciders(tuple(asked.approvers))):
+            self._fail("Nobody may decide this approval. Add an admin or an approver to `members`.")
+        return deciders[0]
+
+    def _settle_after(
+        self, action: Coroutine[Any, Any, object], until: Callable[[FlowView], bool] = lambda _flow: True
+    ) -> Self:
+        __tracebackhide__ = True
+
+        async def settle() -> None:
+            await action
+            while True:
+                live = await self._client.wait(self.id)
+                stored = await self._database.read(flows.get, self._client.workspace, self.id)
+                if stored.status == live.status and until(stored):
+                    return
+                await asyncio.sleep(0.02)
+
+        try:
+            self._backstage.wait_for(asyncio.wait_for(settle(), self._timeout))
+        except TimeoutError:
+            advice = "Raise `flowbound.timeout` if it needs longer."
+            raise AssertionError(f"Flow {self.id} is still running after {self._timeout:g} s. {advice}") from None
+        return self
+
+    def _fail(self, message: str) -> NoReturn:
+        __tracebackhide__ = True
+        raise AssertionError(f"Flow {self.id}: {message}")
+
+
+def _name(run: RunView) -> str:
+    return f"{run.agent}.{run.automation}" if run.automation else run.agent
+
+
+def _pending(flow: FlowView) -> set[str]:
+    return {approval.id for approval in flow.approvals if approval.status == "pending"}

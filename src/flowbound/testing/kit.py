@@ -1,0 +1,200 @@
+"""The `flowbound` fixture."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, ExitStack, closing
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock, patch
+from uuid import uuid4
+
+import pytest
+
+from flowbound.core.data import compact, plain
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.model import ScriptedReply
+from flowbound.core.intents import Intents
+from flowbound.core.requests import MAX_INPUT_BYTES, Start
+from flowbound.errors import InvalidInput, NotFound
+from flowbound.functions.context import Record
+from flowbound.functions.loader import load_function
+from flowbound.functions.signature import signature_of
+from flowbound.store import records
+from flowbound.store.database import Database
+from flowbound.testing import signing
+from flowbound.testing.calls import Called, MemoryWorld, agent_of, call_alone
+from flowbound.testing.engine import Backstage, Engine, running_engine
+from flowbound.testing.flows import FlowUnderTest
+from flowbound.testing.staging import Reply, scripted_reply, staged
+from flowbound.workspace.draft import read_draft
+from flowbound.workspace.publishing import publish
+
+
+class Kit:
+    """A workspace's draft, published for one test. Every model is scripted, and no message leaves the machine."""
+
+    def __init__(self, folder: Path, backstage: Backstage) -> None:
+        self.timeout: float = 60
+        """How many seconds a flow may take to end, or to wait only for approval."""
+        self.flows: list[FlowUnderTest] = []
+        """Those started so far."""
+        self._draft = read_draft(folder)
+        self._release = self._draft.release
+        self._name = f"{self._release.workspace.name[:30]}-{uuid4().hex[:8]}"
+        self._backstage = backstage
+        self._scripts: dict[str, tuple[ScriptedReply, ...]] = {}
+        self._is_published = False
+        self._world = MemoryWorld()
+        self._secret = signing.new_secret()
+        self._cleanup, self._running = ExitStack(), AsyncExitStack()
+
+    def close(self) -> None:
+        """The worker goes first, so that nothing it still runs meets a function that is no longer mocked."""
+        with self._cleanup:
+            self._backstage.wait_for(self._running.aclose())
+
+    @property
+    def warnings(self) -> list[str]:
+        """What `flowbound check` warns of."""
+        return [str(warning) for warning in self._draft.warnings]
+
+    # Setting the scene
+
+    def script(self, agent: str, *replies: Reply, when: str | None = None) -> None:
+        """What an agent's model answers in flows started from now on, one reply for each round of a conversation.
+
+        With `when`, only in conversations whose opening message contains that text.
+        """
+        self._release.agent(agent)
+        others = (reply for reply in self._scripts.get(agent, ()) if reply.when != when)
+        self._scripts[agent] = (*others, *(scripted_reply(reply, when) for reply in replies))
+        self._is_published = False
+
+    def mock(self, function: str, **options: Any) -> MagicMock:
+        """Replace `module.function` for this test. `options` are a mock's, such as `return_value` or `side_effect`."""
+        module_name, _, attribute = function.rpartition(".")
+        home = load_function(self._draft.snapshot, function).__module__
+        if home.partition(".")[2] != module_name:
+            raise InvalidInput(f"`{function}` is imported from elsewhere. Mock it in the module that defines it.")
+        replacement = patch.object(sys.modules[home], attribute, autospec=True, **options)
+        mocked: MagicMock = self._cleanup.enter_context(replacement)
+        return mocked
+
+    def seed(self, record_type: str, /, **values: Any) -> Record:
+        """Add a record, checked against its type, without raising `record.created`."""
+        write = Intents(self._release.workspace, Agent()).write(record_type, uuid4().hex[:20], values, None)
+        self._world.commit(write)
+        now = datetime.now(UTC)
+        row = records.Record(
+            id=write.id, type=record_type, values=write.values, flow_id="", created_at=now, updated_at=now
+        )
+        with self._database.writing() as connection:
+            records.create(connection, self._name, row)
+        return Record(type=record_type, id=write.id, values=write.values)
+
+    # Starting flows
+
+    def run(self, automation: str, input: Mapping[str, Any] | None = None, *, wait: bool = True) -> FlowUnderTest:
+        """Run `agent.automation` now. Schedules never tick in a test, so this stands in for a tick too."""
+        __tracebackhide__ = True
+        return self.start(Start(automation=automation, input=input or {}), wait=wait)
+
+    def emit(
+        self, event: str, data: Mapping[str, Any] | None = None, *, dedupe_key: str | None = None, wait: bool = True
+    ) -> FlowUnderTest:
+        """Publish `agent.event` from outside."""
+        __tracebackhide__ = True
+        return self.start(Start(event=event, data=dict(data or {}), dedupe_key=dedupe_key), wait=wait)
+
+    def start(self, request: Start, *, wait: bool = True) -> FlowUnderTest:
+        """Start any flow that a client could."""
+        __tracebackhide__ = True
+        return self._follow(self._backstage.wait_for(self._ready().flows.start(request)), wait)
+
+    def webhook(
+        self, automation: str, body: Any, *, delivery: str | None = None, wait: bool = True
+    ) -> FlowUnderTest | None:
+        """Post `body` as JSON, signed as the trigger's scheme asks. None if the trigger's rules filter it out.
+
+        The same `delivery`, or for Stripe the same `id` in the body, gives the same flow.
+        """
+        __tracebackhide__ = True
+        hook = next((each.webhook for each in self._release.automation(automation).when if each.webhook), None)
+        if hook is None:
+            raise NotFound(f"`{automation}` has no webhook trigger.")
+        engine, text = self._ready(), compact(plain(body, "The body", MAX_INPUT_BYTES))
+        headers = signing.signed_headers(hook.scheme, self._secret, text, delivery or uuid4().hex)
+        flow_id = self._backstage.wait_for(engine.post_hook(automation, text, headers))
+        return self._follow(flow_id, wait) if flow_id else None
+
+    # Looking at results
+
+    def records(self, record_type: str) -> list[dict[str, Any]]:
+        """The values of the records that were seeded, or written by flows, oldest first."""
+        Intents(self._release.workspace, Agent()).record_type(record_type)
+        with self._database.reading() as connection:
+            return [record.values for record in records.listed(connection, self._name, record_type)]
+
+    def messages(self, to: str | None = None) -> list[str]:
+        """The texts that this test's flows sent to a channel or a member, flow by flow."""
+        return [text for flow in self.flows for text in flow.messages(to)]
+
+    # One function, with no flow
+
+    def call(
+        self,
+        function: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        payload: Any = None,
+        check: Any = None,
+        agent: str | None = None,
+        test: bool = False,
+    ) -> Called:
+        """Call `module.function` once, with a `ctx` that keeps the real rules. It needs no Temporal server.
+
+        It sees seeded records and what earlier calls wrote. Whatever it raises is raised here, and nothing stands.
+        """
+        __tracebackhide__ = True
+        target = load_function(self._draft.snapshot, function)
+        calling = call_alone(
+            target,
+            signature_of(target).validate(args or {}),
+            release=self._release,
+            agent=agent or agent_of(self._release, function),
+            world=self._world,
+            payload={} if payload is None else payload,
+            check=check,
+            test=test,
+        )
+        return self._backstage.wait_for(calling)
+
+    @cached_property
+    def _database(self) -> Database:
+        url = f"sqlite:///{self._backstage.folder / self._name}.db"
+        return self._cleanup.enter_context(closing(Database.open(url)))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        environment = self._cleanup.enter_context(pytest.MonkeyPatch.context())
+        for _, trigger in self._release.triggers():
+            if trigger.webhook:
+                environment.setenv(trigger.webhook.secret_env, self._secret)
+        engine = running_engine(self._backstage, self._database, self._name)
+        return self._backstage.wait_for(self._running.enter_async_context(engine))
+
+    def _ready(self) -> Engine:
+        if not self._is_published:
+            publish(self._database, staged(self._draft, self._name, self._scripts))
+            self._is_published = True
+        return self._engine
+
+    def _follow(self, flow_id: str, wait: bool) -> FlowUnderTest:
+        __tracebackhide__ = True
+        flow = next((known for known in self.flows if known.id == flow_id), None)
+        if flow is None:
+            parts = self._backstage, self._engine.flows, self._database, self._release.workspace
+            self.flows.append(flow := FlowUnderTest(flow_id, *parts, self.timeout))
+        return flow.wait() if wait else flow

@@ -1,0 +1,55 @@
+"""A draft, made safe to run in a test: no real model, no real channel, and a task queue of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from flowbound.core.data import plain
+from flowbound.core.definitions.agent import Channel
+from flowbound.core.definitions.model import SCRIPTED, Model, ScriptedCall, ScriptedReply
+from flowbound.core.intents import MAX_REQUEST_BYTES
+from flowbound.core.release import AgentVersion, Release
+from flowbound.errors import InvalidInput
+from flowbound.workspace.draft import Draft
+
+SINK_VARIABLE = "FLOWBOUND_TESTING_SINK"
+
+Reply = str | ScriptedCall | Sequence[ScriptedCall]
+Scripts = Mapping[str, tuple[ScriptedReply, ...]]
+
+
+def tool_call(tool: str, /, **arguments: Any) -> ScriptedCall:
+    """A scripted reply that calls a tool. A list of them is one reply with several calls."""
+    return ScriptedCall(tool=tool, args=plain(arguments, "The call", MAX_REQUEST_BYTES))
+
+
+def scripted_reply(reply: Reply, when: str | None) -> ScriptedReply:
+    if isinstance(reply, str):
+        return ScriptedReply(say=reply, when=when)
+    calls = tuple(reply) if isinstance(reply, list | tuple) else (reply,)
+    if not calls or not all(isinstance(call, ScriptedCall) for call in calls):
+        raise InvalidInput(f"A reply is text, a `tool_call(...)` or a list of those calls, not {reply!r}.")
+    return ScriptedReply.model_validate({"call": calls, "when": when})
+
+
+def staged(draft: Draft, name: str, scripts: Scripts) -> Draft:
+    workspace, sink = draft.release.workspace, Channel(kind="webhook", url_env=SINK_VARIABLE)
+
+    def scripted(model: Model) -> Model:
+        kept = model.model_dump(include={"max_output_tokens", "credits_per_1k"})
+        return Model(provider=SCRIPTED, replies={**model.replies, **scripts}, **kept)
+
+    def captured(version: AgentVersion) -> AgentVersion:
+        agent = version.agent.model_copy(update={"channels": dict.fromkeys(version.agent.channels, sink)})
+        return version.model_copy(update={"agent": agent})
+
+    changes = {
+        "name": name,
+        "models": {key: scripted(model) for key, model in workspace.models.items()},
+        "members": {
+            key: member.model_copy(update={"notify": member.notify and sink})
+            for key, member in workspace.members.items()
+        },
+    }
+    versions = {key: captured(version) for key, version in draft.release.versions.items()}
+    return replace(draft, release=Release(workspace=workspace.model_copy(update=changes), versions=versions))
