@@ -56,6 +56,8 @@ class Settings(BaseSettings):
     """The `temporal` program that `dev` and `demo` run."""
     public_url: str | None = None
     """Where people reach the pages. Links in notifications begin with it."""
+    spaces_dir: Path | None = None
+    """Where a worker keeps the worktrees of spaces. Workers of a workspace with repositories must share it."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     log_format: Literal["console", "json"] = "console"
 
@@ -69,6 +71,7 @@ class Settings(BaseSettings):
             raise InvalidInput(f"A FLOWBOUND_ variable is wrong: {explain(error)}") from None
         if settings.database_url is None:
             settings.database_url = local_database(folder)
+        settings.spaces_dir = settings.spaces_dir or folder.resolve() / LOCAL_STATE / "spaces"
         return settings
 
 

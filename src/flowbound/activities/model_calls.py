@@ -79,7 +79,7 @@ def _sort(work: Work, offers: dict[str, Offer], call: str, part: ToolCallPart, i
     into.requested.append(RequestedCall(id=call, tool=name, arguments=arguments, result=_HELD if policy else None))
     cost: dict[str, Any] = {"cost": offer.tool.credits} if offer.tool else {}
     if policy is None:
-        into.calls.append(Call(id=call, tool=name, member=offer.member, in_order=bool(offer.event), **cost))
+        into.calls.append(Call(id=call, tool=name, member=offer.member, in_order=offer.in_order, **cost))
         return
     title = data.clip(
         f"{name}({', '.join(f'{key}={data.compact(value)}' for key, value in arguments.items())})", MAX_TITLE

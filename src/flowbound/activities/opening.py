@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from flowbound.activities import raising
+from flowbound.activities.conversations import arriving, customers
 from flowbound.activities.services import Services
 from flowbound.core import data, subscriptions
 from flowbound.core.builtins import BUILTIN_EVENTS
 from flowbound.core.cron import tick_is_due
 from flowbound.core.flow.details import Details, Raised
-from flowbound.core.flow.machine import DETAILS_BYTES
+from flowbound.core.flow.machine import DETAILS_BYTES, OPENING_STEP
 from flowbound.core.flow.messages import Changes, Opened, Opening
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowRef, Totals
@@ -23,7 +24,6 @@ from flowbound.core.views import FlowLimits, Origin
 from flowbound.errors import InvalidInput, NotFound, Refused
 from flowbound.store import catalog, flows, steps
 
-STEP = "open"
 _TRIGGERS = {"manual": "Run now", "schedule": "Schedule", "webhook": "Webhook"}
 
 
@@ -37,21 +37,29 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
     release = await services.release(release_id)
     if start.by and start.by not in release.workspace.members:
         raise NotFound(f"There is no member `{start.by}`. {data.suggest(start.by, release.workspace.members)}")
+    is_message = start.space is not None or start.customer is not None
+    origin = Origin(kind="event" if start.event else start.via, name=start.automation or start.event, by=start.by)
     flow = FlowRef(
         key=opening.key,
         id=opening.id,
         workspace=services.workspace,
         release=release_id,
-        origin=Origin(kind="event" if start.event else start.via, name=start.automation or start.event, by=start.by),
+        origin=arriving.origin_of(start) if is_message else origin,
         limits=FlowLimits(**dict(head.limits or release.workspace.limits)),
         started_at=opening.started_at,
         test=start.test,
-        only=start.only,
+        only=start.only or (start.test and is_message),
     )
     flow, outcome = await services.database.write(_open_once, release, flow, start, opening.scheduled_at)
     release = await services.release(flow.release)
     heard = tuple(name for name in BUILTIN_EVENTS if name in release.subscribers)
-    return Opened(ref=flow, plans=subscriptions.plans(release), heard=heard, outcome=outcome.within(DETAILS_BYTES // 8))
+    return Opened(
+        ref=flow,
+        plans=subscriptions.plans(release),
+        heard=heard,
+        searchable=await services.searchable(),
+        outcome=outcome.within(DETAILS_BYTES // 8),
+    )
 
 
 def _read(request: str) -> Start:
@@ -71,21 +79,23 @@ def _open_once(
     connection: sa.Connection, release: Release, flow: FlowRef, start: Start, scheduled_at: datetime | None
 ) -> tuple[FlowRef, Outcome]:
     steps.lock_flow(connection, flow.key)
-    if outcome := steps.entries(connection, flow.key, [STEP])[STEP].outcome:
+    if outcome := steps.entries(connection, flow.key, [OPENING_STEP])[OPENING_STEP].outcome:
         return flows.by_key(connection, flow.key).ref, outcome
     now = datetime.now(UTC)
-    outcome = Outcome(details=Details(step=STEP, at=now))
+    outcome, note = Outcome(details=Details(step=OPENING_STEP, at=now)), None
     if start.event is not None:
         outcome = _from_event(connection, release, flow, start, outcome)
+    elif start.space is not None:
+        outcome, note = arriving.from_member(connection, release, flow, start, OPENING_STEP)
     elif start.automation is None:
-        raise InvalidInput("This worker does not take messages.")
+        outcome = customers.from_customer(connection, release, flow, start, OPENING_STEP)
     elif note := _why_not_started(connection, release, flow, start.automation, scheduled_at):
         if start.via == "manual":
             raise Refused(note)
-        flow = flow.model_copy(update={"origin": flow.origin.model_copy(update={"note": note})})
     else:
         outcome = _from_input(release, flow, start, now)
-    steps.finish(connection, flow.key, {STEP: outcome}, now)
+    flow = flow.model_copy(update={"origin": flow.origin.model_copy(update={"note": note})})
+    steps.finish(connection, flow.key, {OPENING_STEP: outcome}, now)
     flows.save(connection, flow, Changes(revision=0, totals=Totals()))
     return flow, outcome
 
@@ -99,7 +109,7 @@ def _from_event(connection: sa.Connection, release: Release, flow: FlowRef, star
     except InvalidInput as error:
         raise InvalidInput(f"Event `{name}` was not published: {error}") from None
     status = raising.status_of(connection, release, flow, agent, event)
-    raised = Raised(id=f"{STEP}/0", key=key, agent=agent, status=status, data=event.data)
+    raised = Raised(id=f"{OPENING_STEP}/0", key=key, agent=agent, status=status, data=event.data)
     return raising.announce(release, flow, [raised], connection, outcome)
 
 
@@ -107,9 +117,9 @@ def _from_input(release: Release, flow: FlowRef, start: Start, now: datetime) ->
     if start.via != "webhook" and not isinstance(start.input, dict | None):
         raise InvalidInput("`input` must be a JSON object.")
     given = data.plain({} if start.input is None else start.input, "The input", 3 * MAX_INPUT_BYTES // 2)
-    cause = Raised(id=f"{STEP}/0", key=subscriptions.INPUT, data=given)
+    cause = Raised(id=f"{OPENING_STEP}/0", key=subscriptions.INPUT, data=given)
     arrival = subscriptions.arrival(release, flow, cause, start.automation or "", _TRIGGERS[start.via])
-    return Outcome(arrivals=(arrival,), details=Details(step=STEP, at=now, raised=(cause,)))
+    return Outcome(arrivals=(arrival,), details=Details(step=OPENING_STEP, at=now, raised=(cause,)))
 
 
 def _why_not_started(

@@ -11,12 +11,15 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestPart,
     ModelResponse,
+    SystemPromptPart,
     ToolReturnPart,
     UserPromptPart,
 )
 
+from flowbound.activities.conversations import briefing, shielding
 from flowbound.activities.toolbox import Offer, offered
 from flowbound.activities.work import Handler, Work
+from flowbound.core.conversations import Summons
 from flowbound.core.data import clip, compact, suggest
 from flowbound.core.definitions.model import Model
 from flowbound.core.flow.details import Details, Question
@@ -60,11 +63,19 @@ def keep(work: Work, messages: list[ModelMessage]) -> None:
 
 
 def prompt_for(work: Work, messages: list[ModelMessage], offers: dict[str, Offer]) -> Prompt:
-    if work.turn.callers:
-        role = f"{work.turn.callers[-1]}, whose team you are on, is asking you. Your reply goes to them alone."
+    first, summons = messages[0].parts[0], Summons.of(work.cause)
+    if isinstance(first, SystemPromptPart):
+        # Kept in the transcript, so that it stays as it was priced, and sent as part of the one system prompt.
+        role, messages = f"\n\n{first.content}", messages[1:]
+    elif work.turn.callers:
+        role = f" {work.turn.callers[-1]}, whose team you are on, is asking you. Your reply goes to them alone."
+        role += f" {briefing.PLAN_MODE}" if summons and summons.mode == "plan" else ""
     else:
-        role = "Nobody is watching to answer questions. Do the work with your tools, then say briefly what came of it."
-    instructions = f"{work.agent.instructions}\n\nYou are the agent {work.agent_name}. {role}".lstrip()
+        role = " Nobody is watching to answer questions. Do the work with your tools, then say briefly what came of it."
+    skills = briefing.skills(work.agent, can_read="read_file" in offers)
+    instructions = "\n\n".join(
+        filter(None, [work.agent.instructions, skills, f"You are the agent {work.agent_name}.{role}"])
+    )
     return Prompt(work.agent_name, instructions, messages, [offer.definition for offer in offers.values()])
 
 
@@ -85,6 +96,9 @@ async def _prepare(work: Work) -> Outcome:
     elif turn.asked_in:
         question = await _question(work, turn.asked_in)
         added = [ModelRequest([UserPromptPart(question.text or "")])]
+    elif summons := Summons.of(work.cause):
+        told = await briefing.briefing(work, summons)
+        added = [ModelRequest([SystemPromptPart(told)]), ModelRequest([UserPromptPart(summons.text)])]
     else:
         added = [ModelRequest([UserPromptPart(await _task(work))])]
     keep(work, added)
@@ -112,7 +126,8 @@ def _without_ids(payload: Any) -> Any:
 
 async def _question(work: Work, asked_in: str) -> Question:
     call = next(call for call in (await work.earlier(asked_in))[asked_in].calls if call.id == work.turn.id)
-    return Question(asked_by=work.turn.callers[-1], depth=len(work.turn.callers), text=call.arguments["question"])
+    text = await shielding.for_delegate(work, call.arguments["question"])
+    return Question(asked_by=work.turn.callers[-1], depth=len(work.turn.callers), text=text)
 
 
 async def _results(work: Work, response: ModelMessage) -> list[ModelRequestPart]:
@@ -149,13 +164,14 @@ async def _resumed(work: Work, turn_id: str) -> list[ModelMessage]:
     approval, made_in = work.approval, stage_id(work.run.id, "tool")
     assert approval.ask.held
     steps = await work.earlier(decided_in := step_of(approval.event or ""), made_in)
+    decided = steps[decided_in].raised[0].data
     verdict = "rejected" if approval.status == "rejected" else "approved"
     lines = [
         f"Your held call of {approval.ask.held.tool} was {verdict}{f' by {approval.by}' if approval.by else ''}.",
-        as_data("Its arguments", steps[decided_in].raised[0].data["data"]),
+        as_data("Its arguments", decided["data"]),
     ]
-    if approval.comment:
-        lines.append(as_data("The approver's comment", approval.comment))
+    if decided["comment"]:
+        lines.append(as_data("The approver's comment", decided["comment"]))
     if made := steps.get(made_in):
         lines.append(as_data("The call failed", made.error) if made.error else as_data("The call was made", made.text))
     lines.append("Do not ask for it again." if made else "The call was not made. Do not ask for it again.")

@@ -8,10 +8,15 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 import structlog
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from flowbound.activities import ledger
 from flowbound.activities.announcements import ANNOUNCE, JOIN
+from flowbound.activities.conversations.arriving import erase_if_undispatched
+from flowbound.activities.conversations.mention_alerts import with_mentions
+from flowbound.activities.conversations.posting import POST
+from flowbound.activities.conversations.runner_turns import DRIVE_RUNNER
+from flowbound.activities.conversations.shielding import shielded
 from flowbound.activities.decisions import JUDGE
 from flowbound.activities.executor import Executor
 from flowbound.activities.functions import RUN_FUNCTIONS
@@ -33,6 +38,9 @@ from flowbound.store.slots import Wake
 T = TypeVar("T")
 log = structlog.get_logger()
 
+# For failures that are no fault of the code: the SDK then logs no traceback.
+_EXPECTED = ApplicationErrorCategory.BENIGN
+
 HANDLERS: dict[StepKind, Handler] = {
     "functions": RUN_FUNCTIONS,
     "quick": RUN_FUNCTIONS,
@@ -40,7 +48,9 @@ HANDLERS: dict[StepKind, Handler] = {
     "model": CALL_MODEL,
     "tool": CALL_TOOL,
     "notify": NOTIFY,
-    "alert": ALERT,
+    "runner": DRIVE_RUNNER,
+    "post": POST,
+    "alert": with_mentions(ALERT),
     "judge": JUDGE,
     "announce": ANNOUNCE,
     "join": JOIN,
@@ -57,7 +67,9 @@ def activities(services: Services, executor: Executor) -> list[Callable[..., Any
         names.ABANDON_ACTIVITY: partial(_abandon, services, executor),
         names.STEP_ACTIVITIES["claim"]: partial(_claim, services, executor),
     }
-    work |= {names.STEP_ACTIVITIES[kind]: partial(executor.perform, handler) for kind, handler in HANDLERS.items()}
+    work |= {
+        names.STEP_ACTIVITIES[kind]: partial(executor.perform, shielded(handler)) for kind, handler in HANDLERS.items()
+    }
     return [open_, *(_batch_activity(name, perform) for name, perform in work.items())]
 
 
@@ -68,7 +80,7 @@ def _batch_activity(name: str, perform: Callable[[Batch], Awaitable[Report]]) ->
         error = next((outcome.error for outcome in report.outcomes.values() if outcome.error), None)
         if error and not activity.info().is_local:
             # The flow knows what to do about it. Failing the activity makes it stand out in the history.
-            raise ApplicationError(error, report, type=names.STEP_FAILED, non_retryable=True)
+            raise ApplicationError(error, report, type=names.STEP_FAILED, non_retryable=True, category=_EXPECTED)
         return report
 
     return run
@@ -82,7 +94,8 @@ async def _guarded(work: Awaitable[T]) -> T:
         log.warning("waiting for the database", flow=activity.info().workflow_id, error=str(error))
         raise ApplicationError(str(error), type="Unavailable") from None
     except FlowboundError as error:
-        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+        log.warning("refused", flow=activity.info().workflow_id, error=str(error))
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True, category=_EXPECTED) from None
     except Exception as error:
         log.exception("activity crashed", flow=activity.info().workflow_id)
         message = f"Flowbound failed with {type(error).__name__}. The worker's log has the details."
@@ -90,8 +103,16 @@ async def _guarded(work: Awaitable[T]) -> T:
 
 
 async def _save(services: Services, batch: Batch) -> Report:
-    await wake(services.temporal, await services.database.write(ledger.save, batch.flow, batch.changes))
-    if (totals := batch.changes and batch.changes.totals) and totals.ended_at:
+    totals = batch.changes and batch.changes.totals
+
+    def transaction(connection: sa.Connection) -> list[Wake]:
+        wakes = ledger.save(connection, batch.flow, batch.changes)
+        if totals and totals.ended_at:
+            erase_if_undispatched(connection, batch.flow)
+        return wakes
+
+    await wake(services.temporal, await services.database.write(transaction))
+    if totals and totals.ended_at:
         log.info(
             "flow ended", flow=batch.flow.id, status=totals.status, runs=totals.run_count, credits=str(totals.spent)
         )

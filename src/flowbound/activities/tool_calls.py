@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flowbound.activities.conversations import builtin_tools
 from flowbound.activities.functions import Invocation
 from flowbound.activities.toolbox import function_offer
 from flowbound.activities.work import Handler, Work
@@ -24,21 +25,23 @@ async def _call_tool(work: Work) -> Outcome:
     if work.step.turn:
         arguments = next(call.arguments for call in asked.calls if call.id == work.step.id)
     else:
-        arguments = asked.raised[0].data["data"]
+        # A customer's data is hidden in the event, and then the step keeps it beside that.
+        arguments = asked.requests[0].data if asked.requests else asked.raised[0].data["data"]
 
     invocation = Invocation(
         work,
         check=earlier[checked_in].check if checked_in in earlier else None,
         events_before=await work.services.database.read(steps.events_published, work.flow.key, work.run.id),
     )
-    if name not in work.agent.tools:
+    if (tool := builtin_tools.tool_named(work.agent, name)) is None:
         return _publish(work, invocation, name.removeprefix("publish_"), arguments)
-    tool = work.agent.tools[name]
     if tool.writes and work.flow.test:
         return Outcome(
             details=work.details(text="Simulated: this is a test, so nothing was changed. Go on as if it was.")
         )
     typed = (await function_offer(work, name)).validate(arguments)
+    if builtin := builtin_tools.of(work.agent).get(name):
+        return await builtin.call(work, typed)
     result = await invocation.call(tool.function, tool.timeout_seconds, typed)
     return Outcome(details=work.details(text=result if isinstance(result, str | None) else compact(result)))
 
@@ -67,7 +70,7 @@ def _tell_what_became_of_it(_connection: sa.Connection, outcome: Outcome) -> Out
 
 
 def _attempts(work: Work) -> int:
-    tool = work.agent.tools.get(work.step.name or "")
+    tool = builtin_tools.tool_named(work.agent, work.step.name or "")
     # A person approved one call, not two.
     return (tool and tool.attempts) or (DEFAULT_ATTEMPTS if work.step.turn else 1)
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
+from flowbound.activities.conversations import builtin_tools
 from flowbound.activities.work import Work
 from flowbound.core.builtins import ask_tool
+from flowbound.core.conversations import Summons
 from flowbound.core.definitions.agent import ApprovalPolicy, Event, Tool
 from flowbound.core.intents import MAX_EVENTS
 from flowbound.errors import InvalidInput
@@ -22,7 +24,8 @@ class Offer:
     tool: Tool | None = None
     signature: Signature | None = None
     member: str | None = None
-    event: str | None = None
+    in_order: bool = False
+    """Calls of such tools in one round are made one after another."""
 
     def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """Raises InvalidInput. An event's fields are checked when it is published, so that a rejection is listed."""
@@ -47,15 +50,20 @@ async def offered(work: Work) -> dict[str, Offer]:
     def allowed(name: str) -> bool:
         return task is None or name in task.allow
 
+    summons = Summons.of(work.cause)
+    may_write = task.allow_writes if task else not (summons and summons.mode == "plan")
+    tools = agent.tools | {name: builtin.tool for name, builtin in builtin_tools.within_reach(work).items()}
     offers = [
         await function_offer(work, name)
-        for name, tool in agent.tools.items()
-        if allowed(name) and (not tool.writes or task is None or task.allow_writes)
+        for name, tool in tools.items()
+        if allowed(name) and (may_write or not tool.writes)
     ]
     offers += [
         _ask_offer(member, work.release.agent(member).description)
         for member in agent.team
-        if member in work.release.versions and (allowed(f"ask_{member}") or allowed(ask_tool(member)))
+        if member in work.release.versions
+        and not work.release.agent(member).runner
+        and (allowed(f"ask_{member}") or allowed(ask_tool(member)))
     ]
     offers += [
         _publish_offer(key, event) for key, event in agent.events.items() if event.tool and allowed(f"publish_{key}")
@@ -64,10 +72,12 @@ async def offered(work: Work) -> dict[str, Offer]:
 
 
 async def function_offer(work: Work, name: str, agent: str | None = None) -> Offer:
-    tool = work.release.agent(agent or work.agent_name).tools[name]
-    signature = signature_of(await work.function(tool.function, agent))
+    owner = work.release.agent(agent or work.agent_name)
+    builtin = builtin_tools.of(owner).get(name)
+    tool = builtin.tool if builtin else owner.tools[name]
+    signature = signature_of(builtin.function if builtin else await work.function(tool.function, agent))
     definition = ToolDefinition(name=name, description=signature.description, parameters_json_schema=signature.schema)
-    return Offer(definition, tool=tool, signature=signature)
+    return Offer(definition, tool=tool, signature=signature, in_order=bool(builtin and builtin.uses_desk))
 
 
 def _ask_offer(member: str, description: str) -> Offer:
@@ -86,7 +96,7 @@ def _publish_offer(key: str, event: Event) -> Offer:
     }
     schema = _object(properties, [name for name, field in event.fields.items() if field.required])
     about = f"Publish the event {key} to other agents, at most {MAX_EVENTS} events in all. {event.description}"
-    return Offer(ToolDefinition(name=f"publish_{key}", description=about, parameters_json_schema=schema), event=key)
+    return Offer(ToolDefinition(name=f"publish_{key}", description=about, parameters_json_schema=schema), in_order=True)
 
 
 def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from flowbound.errors import InvalidInput, NotFound
 from flowbound.workspace.advice import advise
 from flowbound.workspace.chain import Chain, chain_of
 from flowbound.workspace.code import Code
+from flowbound.workspace.coding_checks import anchored, check_coding
 from flowbound.workspace.document import Document
 from flowbound.workspace.folder import agent_files, function_sources, settings_file
 from flowbound.workspace.function_checks import check_functions
@@ -41,7 +42,7 @@ def read_draft(folder: Path, live: Release | None = None, only: Collection[str] 
     With `only`, those agents are checked against `live`, and mistakes in other agents' files do not count.
     """
     settings = Document.read(folder, settings_file(folder))
-    workspace = settings.fit(Workspace, name="unnamed")
+    workspace = anchored(settings.fit(Workspace, name="unnamed"), folder)
     files, strays = agent_files(folder)
     for name in set(only) - files.keys():
         advice = (
@@ -65,7 +66,7 @@ def read_draft(folder: Path, live: Release | None = None, only: Collection[str] 
     def has_gap(agent: str | None, path: KeyPath) -> bool:
         return agent in documents and documents[agent].has_gap(path)
 
-    found = [*References(release, live, held_back(drafted, release), has_gap).findings()]
+    found = [*References(release, live, held_back(drafted, release), has_gap).findings(), *check_coding(release)]
     problems = [problem for document in documents.values() for problem in document.problems]
     in_code = [*_check_code({name: drafted.agent(name) for name in only or read}, code, unreadable, whole=not only)]
     problems += [result for result in in_code if isinstance(result, Problem)]

@@ -18,6 +18,7 @@ from flowbound.core.definitions.base import (
     Seconds,
     ToolName,
 )
+from flowbound.core.definitions.coding import OverlayPath, Runner, Shell, Skill
 from flowbound.core.fields import RECORD_ONLY_TYPES, Field
 from flowbound.core.rules import Rule
 
@@ -54,7 +55,7 @@ class ApprovalPolicy(Definition):
     """Rules on the arguments. The call is held only when all hold."""
 
 
-def _policy_or_flag(value: object) -> object:
+def _settings_or_flag(value: object) -> object:
     if isinstance(value, str):
         raise ValueError("this takes true, false, or keys such as `approvers`")
     return ({} if value else None) if isinstance(value, bool) else value
@@ -65,7 +66,7 @@ class Tool(Definition):
     writes: bool = False
     """It changes something outside. A task needs `allow_writes` for it, and a test flow only simulates it."""
     approval: Annotated[
-        ApprovalPolicy | None, BeforeValidator(_policy_or_flag, json_schema_input_type=bool | ApprovalPolicy)
+        ApprovalPolicy | None, BeforeValidator(_settings_or_flag, json_schema_input_type=bool | ApprovalPolicy)
     ] = None
     """Hold each call until a person approves it."""
     credits: Credits = Decimal(0)
@@ -93,3 +94,12 @@ class Agent(Definition):
     tools: dict[ToolName, Tool] = {}
     channels: dict[Name, Channel] = {}
     automations: dict[Name, Automation] = {}
+    files: Literal["none", "read", "write"] = "write"
+    """What its model may do with the files of a space."""
+    shell: Annotated[Shell | None, BeforeValidator(_settings_or_flag, json_schema_input_type=bool | Shell)] = None
+    """Let its model run commands in a space."""
+    runner: Runner | None = None
+    """An outside coding agent takes its turns in a space, in place of its model."""
+    skills: dict[Name, Skill] = pydantic.Field({}, max_length=50)
+    configuration: dict[OverlayPath, str] = pydantic.Field({}, max_length=50)
+    """Files for its folder in each space, by path."""

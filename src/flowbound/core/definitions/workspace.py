@@ -1,12 +1,14 @@
 """A workspace's own settings: the contents of `workspace.yml`."""
 
+import re
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 
 from flowbound.core.definitions.agent import Channel
 from flowbound.core.definitions.base import Definition, Name, ZoneName
+from flowbound.core.definitions.coding import Repository
 from flowbound.core.definitions.model import Model
 from flowbound.core.fields import Field
 
@@ -31,6 +33,12 @@ class RecordType(Definition):
     fields: dict[Name, Field] = pydantic.Field({}, max_length=100)
 
 
+def _check_region(code: str) -> str:
+    if not re.fullmatch("[A-Z]{2}", code):
+        raise ValueError("write a country as its two capital letters, such as `TR`")
+    return code
+
+
 class Workspace(Definition):
     name: Name
     timezone: ZoneName = "UTC"
@@ -40,6 +48,12 @@ class Workspace(Definition):
     members: dict[Name, Member] = {}
     models: dict[Name, Model] = {}
     records: dict[Name, RecordType] = {}
+    repositories: dict[Name, Repository] = pydantic.Field({}, max_length=20)
+    """Each space gets a worktree of each."""
+    phone_regions: tuple[Annotated[str, pydantic.AfterValidator(_check_region)], ...] = pydantic.Field(
+        ("TR", "US", "GB"), max_length=10
+    )
+    """The countries whose phone numbers customers write without a country code."""
 
     def deciders(self, named: tuple[str, ...] = ()) -> list[str]:
         """Who may decide a request: the members that it names or, if it names none, every admin and approver."""

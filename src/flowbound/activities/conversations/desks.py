@@ -1,0 +1,47 @@
+"""Finding the acting agent's desk in the flow's space, and using the file and shell tools at it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from flowbound.activities.errors import scrub
+from flowbound.activities.work import Work
+from flowbound.coding import desk, shell
+from flowbound.coding.worktrees import SpaceFolder
+from flowbound.errors import Refused
+from flowbound.store import spaces
+
+
+def _folder(work: Work) -> SpaceFolder:
+    if (root := work.services.settings.spaces_dir) is None:
+        raise Refused("This worker has no folder for spaces. Set FLOWBOUND_SPACES_DIR.")
+    return SpaceFolder(root, work.flow.workspace, work.flow.origin.space or "")
+
+
+@asynccontextmanager
+async def seated(work: Work) -> AsyncIterator[desk.Desk]:
+    """The desk, with the space's other agents kept waiting, so that two edits of one file both stand."""
+    folder = _folder(work)
+    try:
+        if work.flow.test:
+            async with desk.rehearsal(folder, work.release, work.agent_name) as copy:
+                yield copy
+        else:
+            async with folder.locked():
+                await work.services.database.read(spaces.get, work.flow.workspace, folder.path.name)
+                yield await desk.prepare(folder, work.release, work.agent_name)
+    except OSError as error:
+        raise Refused(f"{error.strerror or error}.") from None
+
+
+async def use_files(work: Work, tool: Callable[..., str], arguments: Mapping[str, Any]) -> str:
+    async with seated(work) as own:
+        return await asyncio.to_thread(tool, own, **arguments)
+
+
+async def use_shell(work: Work, command: str) -> str:
+    assert work.agent.shell
+    async with seated(work) as own:
+        terminal = shell.Terminal(work.agent_name, work.agent.shell, own.overlay, _folder(work).home(work.agent_name))
+    return scrub(await shell.run_command(terminal, command), work.release)

@@ -1,0 +1,96 @@
+"""Keeping a customer's personal data inside their conversation. Every step's outcome passes through here."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from flowbound.activities.work import Handler, Work
+from flowbound.core import subscriptions
+from flowbound.core.conversations import Summons
+from flowbound.core.flow.details import Raised, Request
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.values import step_of
+from flowbound.core.privacy import Shield
+from flowbound.core.release import Release
+from flowbound.store import customers
+
+_KEY = "conversation.shield"
+_LINES_LEARNED_FROM = 20
+_FREE_TEXT = ("data", "comment", "error", "key")
+
+
+def raised(step: str, shield: Shield) -> Raised:
+    return Raised(id=f"{step}/shield", key=_KEY, data=shield.model_dump(mode="json"))
+
+
+def applies(work: Work) -> bool:
+    """To the conversation's own runs. Subscribers have had only placeholders, and may name other people."""
+    run = work.job.run
+    return bool(work.flow.origin.customer and run and not run.automation and not run.callers)
+
+
+async def of(work: Work) -> tuple[Shield, list[str]]:
+    """The conversation's shield, and what the customer has written, newest first."""
+    cause, kept = (await work.earlier(opening := step_of(work.run.cause)))[opening].raised
+    summons = Summons.model_validate(cause.data)
+    lines = await work.services.database.read(customers.recent, work.flow, _LINES_LEARNED_FROM, summons.before or None)
+    said = [*(line.text for line in lines if line.kind == "customer"), summons.customer or "", summons.text]
+    return await asyncio.to_thread(Shield.model_validate(kept.data).knowing, said), said[::-1]
+
+
+async def for_delegate(work: Work, question: str) -> str:
+    return await asyncio.to_thread((await of(work))[0].hide, question) if applies(work) else question
+
+
+def shielded(handler: Handler) -> Handler:
+    async def perform(work: Work) -> Outcome:
+        if not applies(work):
+            return await handler.perform(work)
+        shield, _ = await of(work)
+        if work.cause and _is_delegates(work):
+            # Its tools read the trigger too.
+            work.cause = Summons(via="message", by="a customer", text="", mode="act").raised(work.cause.id)
+        try:
+            return await handler.perform(work)
+        finally:
+            work.on_commit.append(partial(_seal, work, shield))
+
+    return replace(handler, perform=perform)
+
+
+def _is_delegates(work: Work) -> bool:
+    turn, held = work.job.turn, work.job.approval and work.job.approval.ask.held
+    return bool(turn.callers if turn else held and held.callers)
+
+
+def _seal(work: Work, shield: Shield, _connection: sa.Connection, outcome: Outcome) -> Outcome:
+    """Hide what travels on: events to subscribers, and titles and errors to those and to Temporal's summaries."""
+    update: dict[str, Any] = {
+        "error": outcome.error and shield.hide_clipped(outcome.error),
+        "asks": tuple(ask.model_copy(update={"title": shield.hide_clipped(ask.title)}) for ask in outcome.asks),
+    }
+    if details := outcome.details:
+        events = [event.model_copy(update={"data": _hidden(work.release, shield, event)}) for event in details.raised]
+        # An approved call takes its arguments from the decision, and needs the real ones.
+        approved = [
+            Request(approval=event.data["id"], data=event.data["data"])
+            for event in details.raised
+            if event.key == "approval.decided"
+        ]
+        changed = {"raised": tuple(events), "requests": (*details.requests, *approved)}
+        update["details"] = details.model_copy(update=changed)
+    return outcome.model_copy(update=update)
+
+
+def _hidden(release: Release, shield: Shield, event: Raised) -> Any:
+    if event.status == "rejected":
+        return shield.hide_data(event.data)
+    if event.is_agents_own:
+        return shield.hide_data(event.data, release.event(subscriptions.name_of(event)).fields)
+    if event.subject:
+        fields = release.workspace.records[event.subject[0]].fields
+        return event.data | {"values": shield.hide_data(event.data["values"], fields)}
+    return {key: shield.hide_data(value) if key in _FREE_TEXT else value for key, value in event.data.items()}

@@ -1,0 +1,145 @@
+"""Finding e-mail addresses, IBANs, cards, phone numbers and a known name in text."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import phonenumbers
+from stdnum import iban, luhn
+
+Kind = Literal["email", "iban", "card", "phone", "name"]
+
+_EMAIL = re.compile(r"(?<![\w.+])[\w.+][\w.+'=-]{0,63}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,7}\.[^\W\d_]{2,24}")
+_IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}[\s-]?[0-9]{2}(?:[\s-]?[a-z0-9]){11,30}))")
+_DIGITS = re.compile(r"\d+")
+_GAP = re.compile(r"[^\S\n]{0,2}[().\u2010-\u2015/-]?[^\S\n]?[()]?")
+_THOUSANDS = re.compile(r"\d{1,3}(\.\d{3})+")
+_QUANTITY_BEFORE = re.compile(
+    r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|amount|total|price|sipari[sş]\w*|fatura\w*|takip"
+    r"|tutar\w*|fiyat\w*)[\s_]*(?:id|no\w*|nr|num\w*)?(?: is)?|[#$€£₺])[\s.:=#\"']*$"
+)
+_QUANTITY_AFTER = re.compile(
+    r"(?i)\s?(?:[$€£₺]|(?:tl|try|usd|eur|gbp|lira|numaral[iı]\s+sipari\w+)\b)|[.,]\d\d?\b(?!\d)"
+)
+_MOBILE = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE)
+_MOST_GROUPS = 8
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    value: str
+    """The same however it was written."""
+
+
+def emails(text: str) -> Iterator[Found]:
+    for match in _EMAIL.finditer(text):
+        yield Found(*match.span(), "email", match[0].replace("%40", "@").casefold())
+
+
+def ibans(text: str) -> Iterator[Found]:
+    for match in _IBAN.finditer(text):
+        ends = [match.start() + index + 1 for index, character in enumerate(match[1]) if character.isalnum()]
+        whole = "".join(filter(str.isalnum, match[1])).upper()
+        for length in range(15, len(whole) + 1):
+            at_a_break = length == len(whole) or not text[ends[length - 1]].isdecimal()
+            if at_a_break and _checks_out(whole[:length]) and iban.is_valid(whole[:length], check_country=False):
+                yield Found(match.start(), ends[length - 1], "iban", whole[:length])
+
+
+def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Found]:
+    """Cards and phone numbers. `label` is read as if it stood before the text, as a field's key does."""
+    groups = list(_DIGITS.finditer(text))
+    for index, first in enumerate(groups):
+        start, digits = first.start(), ""
+        before = text[start - 40 : start] if start >= 40 else f"{label} {text[:start]}"
+        plus = re.search(r"\+[ (]?$", before)
+        for count, group in enumerate(groups[index : index + _MOST_GROUPS]):
+            if count and not _GAP.fullmatch(text, groups[index + count - 1].end(), group.start()):
+                break
+            if len(digits := digits + group[0]) > 19:
+                break
+            if len(digits) < 8 or (not (plus or count) and _is_quantity(before, text, group.end())):
+                continue
+            written = text[start : group.end()]
+            if not plus and _is_card(digits, len(first[0])):
+                yield Found(start, group.end(), "card", digits)
+            elif phone := _phone(f"+{digits}" if plus else written, digits, len(first[0]), tuple(regions)):
+                lead = len(plus[0]) if plus else before.endswith("(") and ")" in written
+                yield Found(start - lead, group.end(), "phone", phone)
+
+
+def repeats(text: str, known: Collection[tuple[Kind, str]]) -> Iterator[Found]:
+    """Numbers that are known to be personal, however they are spaced and whatever stands beside them."""
+    places = [match.start() for match in re.finditer(r"\d", text)] if known else []
+    digits = "".join(text[place] for place in places)
+    for kind, value in known:
+        sought = re.sub(r"\D", "", value.rpartition(" ")[2])
+        for match in re.finditer(sought, digits) if kind != "email" and len(sought) >= 7 else ():
+            start, end = places[match.start()], places[match.end() - 1] + 1
+            if end - start <= 3 * len(sought) and not any(map(str.isalpha, text[start:end])):
+                yield Found(start, end, kind, value)
+
+
+def names(text: str, known: Collection[str]) -> Iterator[Found]:
+    """Each name, whole or in part, in any letter case and with or without its accents."""
+    bare = _bare(text) if known else ""
+    for name in known:
+        words = re.findall(r"[^\W\d_]+", _bare(name))
+        for parts in [words, *([word] for word in words)]:
+            sought = r"[\W_]{0,3}".join(parts)
+            # Scripts without letter case, such as Chinese, put no space around a name.
+            pattern = sought if sought.upper() == sought.lower() else rf"(?<![^\W\d_]){sought}(?![^\W\d_])"
+            for match in re.finditer(pattern, bare) if len(sought) > 1 else ():
+                # Can and Nur are names; can and nur are words.
+                if parts == words or len(sought) > 3 or not text[match.start()].islower():
+                    yield Found(*match.span(), "name", " ".join(parts))
+
+
+def _bare(text: str) -> str:
+    """Small letters without accents, each in the place of the one that it stands for."""
+    letters = {ord(letter): unicodedata.normalize("NFD", letter.lower())[0] for letter in set(text)}
+    return text.translate(letters).replace("ı", "i")
+
+
+def _checks_out(candidate: str) -> bool:
+    """The checksum alone, which is far quicker than the country's rules and turns nearly all candidates away."""
+    return candidate.isascii() and int("".join(str(int(c, 36)) for c in candidate[4:] + candidate[:4])) % 97 == 1
+
+
+def _is_quantity(before: str, text: str, end: int) -> bool:
+    return bool(_QUANTITY_BEFORE.search(before) or _QUANTITY_AFTER.match(text, end))
+
+
+def _is_card(digits: str, first_group: int) -> bool:
+    issued = len(digits) >= 14 and re.match("2[2-7]|[3-6]|9792", digits)
+    return bool(issued and first_group in (4, 6, 8, len(digits)) and luhn.is_valid(digits))
+
+
+@lru_cache(maxsize=4096)
+def _phone(written: str, digits: str, first_group: int, regions: tuple[str, ...]) -> str | None:
+    """The country code and the national number, if this is a phone number."""
+    if written.startswith(("+", "00")):
+        number = _parsed(written if written[0] == "+" else f"+{digits[2:]}", None)
+        fits = phonenumbers.is_possible_number if written[0] == "+" else phonenumbers.is_valid_number
+        return f"{number.country_code} {number.national_number}" if number and fits(number) else None
+    has_prefix, is_bare = digits.startswith("0"), written == digits
+    if not 9 <= len(digits) <= 12 or _THOUSANDS.fullmatch(written) or not (has_prefix or is_bare or first_group <= 3):
+        return None
+    for number in filter(None, (_parsed(digits, region) for region in regions)):
+        # Bare digits are most often something else, so they must be a mobile's.
+        if phonenumbers.is_valid_number(number) and (
+            has_prefix or not is_bare or phonenumbers.number_type(number) in _MOBILE
+        ):
+            return f"{number.country_code} {number.national_number}"
+    return None
+
+
+def _parsed(written: str, region: str | None) -> phonenumbers.PhoneNumber | None:
+    try:
+        return phonenumbers.parse(written, region)
+    except phonenumbers.NumberParseException:
+        return None

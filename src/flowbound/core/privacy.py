@@ -1,0 +1,126 @@
+"""Placeholders for a customer's personal data.
+
+A placeholder is a keyed digest of what it replaces. So it is the same on every worker with no table to keep, and it
+is undone by finding the data again in what the agent wrote.
+"""
+
+import hmac
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from flowbound.core import personal_data
+from flowbound.core.fields import Field
+from flowbound.core.flow.values import Value
+from flowbound.core.personal_data import Found, Kind
+
+_KNOWN_KEPT = 100
+_LONGEST_VALUE = 64
+# `.invalid` and the country code 999 belong to nobody, yet fit fields of type `email` and `phone`.
+_PLACEHOLDER = re.compile(
+    r"\[(?:name|card|iban)-[0-9a-f]{8}\]|email-[0-9a-f]{8}@hidden\.invalid|\+999(?: ?\d){9}", re.IGNORECASE
+)
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+
+
+class Shield(Value):
+    """What is known of one customer."""
+
+    salt: str
+    names: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()
+    """The countries whose phone numbers are recognised without a country code."""
+    known: tuple[tuple[Kind, str], ...] = ()
+
+    def knowing(self, texts: Iterable[str]) -> Self:
+        """A shield that also finds the numbers of these texts where it could not tell them from an order number."""
+        found = ((one.kind, one.value) for text in texts for one in self._find(_tidy(text)))
+        known = dict.fromkeys(one for one in (*self.known, *found) if one[0] in ("phone", "card", "iban"))
+        return self.model_copy(update={"known": tuple(known)[-_KNOWN_KEPT:]})
+
+    def hide(self, text: str, label: str = "") -> str:
+        tidy, kept, position = _tidy(text), [], 0
+        for found in self._find(tidy, label):
+            kept += [tidy[position : found.start], self._placeholder(found.kind, found.value)]
+            position = found.end
+        return "".join([*kept, tidy[position:]]) if kept else text
+
+    def hide_clipped(self, text: str) -> str:
+        """For text that may have been cut in the middle of a value, which could then not be recognised."""
+        hidden = self.hide(text)
+        return f"{hidden[: -_LONGEST_VALUE - 1]}…" if hidden.endswith("…") else hidden
+
+    def hide_data(self, data: Any, fields: Mapping[str, Field] | None = None, label: str = "") -> Any:
+        """JSON data with placeholders. Where it fitted `fields`, it still does."""
+        if isinstance(data, dict):
+            typed = fields or {}
+            return {
+                key if key in typed else self.hide(key): self._hide_field(key, value, typed.get(key))
+                for key, value in data.items()
+            }
+        if isinstance(data, list):
+            return [self.hide_data(item, label=label) for item in data]
+        if isinstance(data, int | str) and (hidden := self.hide(str(data), label)) != str(data):
+            return hidden
+        return data
+
+    def reveal(self, text: str, sources: Iterable[Any]) -> str:
+        """`text` with the data put back, as it is first written in the texts or JSON data of `sources`."""
+        if not _PLACEHOLDER.search(text):
+            return text
+        originals: dict[str, str] = {}
+        for source in map(_tidy, _texts([*sources, *self.names])):
+            whole = [Found(0, len(source), "phone", source), Found(0, len(source), "email", source)]
+            for found in [*self._find(source), *whole]:
+                originals.setdefault(self._placeholder(found.kind, found.value), source[found.start : found.end])
+        return _PLACEHOLDER.sub(lambda match: originals.get(match[0].lower().replace(" ", ""), match[0]), text)
+
+    def _hide_field(self, key: str, value: Any, field: Field | None) -> Any:
+        if field is None or field.type in ("text", "url", "file"):
+            return self.hide_data(value, label=key)
+        if field.type in ("email", "phone") and value and not _PLACEHOLDER.fullmatch(value):
+            # The field's type says what it is, even where the text alone would not.
+            kind: Kind = "email" if field.type == "email" else "phone"
+            found = next((one.value for one in self._find(value) if one.kind == kind), value)
+            return self._placeholder(kind, found)
+        if field.type in ("number", "money") and any(personal_data.repeats(str(value), self.known)):
+            return 0 if field.type == "number" else "0"
+        return value
+
+    def _find(self, text: str, label: str = "") -> list[Found]:
+        """In the order of the text. Finds that overlap become one, so that no part of either is left standing."""
+        text = _PLACEHOLDER.sub(lambda match: "\0" * len(match[0]), text)
+        finds = [
+            *personal_data.emails(text),
+            *personal_data.ibans(text),
+            *personal_data.numbers(text, self.regions, label),
+            *personal_data.repeats(text, self.known),
+            *personal_data.names(text, self.names),
+        ]
+        merged: list[Found] = []
+        for found in sorted(finds, key=lambda found: (found.start, -found.end)):
+            if merged and found.start < merged[-1].end:
+                merged[-1] = merged[-1]._replace(end=max(merged[-1].end, found.end))
+            else:
+                merged.append(found)
+        return merged
+
+    def _placeholder(self, kind: Kind, value: str) -> str:
+        digest = hmac.digest(self.salt.encode(), f"{kind} {value}".encode(errors="replace"), "sha256")
+        if kind == "phone":
+            return f"+999{int.from_bytes(digest) % 10**9:09}"
+        return f"email-{digest.hex()[:8]}@hidden.invalid" if kind == "email" else f"[{kind}-{digest.hex()[:8]}]"
+
+
+def _tidy(text: str) -> str:
+    """Numbers copied from a phone's address book come wrapped in invisible marks."""
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)
+    elif isinstance(data, int | str):
+        yield str(data)
