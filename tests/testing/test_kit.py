@@ -1,0 +1,171 @@
+import os
+from contextlib import closing
+
+import pytest
+from ruamel.yaml import YAML
+
+from flowbound.errors import InvalidInput, NotFound
+from flowbound.testing import Kit, tool_call
+from flowbound.testing.engine import Backstage
+from support.harness import MEMBERS, event, on
+
+SCHEMES = ("standard", "github", "stripe", "bearer")
+CODE = """
+import asyncio
+from os.path import basename
+
+def echo(ctx):
+    return ctx.trigger.payload["word"]
+
+async def ask(ctx):
+    await ctx.approvals.request("Soon", key="soon", expires_hours=1)
+    await ctx.approvals.request("Later", key="later", expires_hours=2)
+    await ctx.approvals.request("Whenever", key="whenever")
+
+async def hang(ctx):
+    await asyncio.Event().wait()
+
+def charge():
+    return "real"
+
+def restock(ctx, product: str, times: int = 1):
+    known = len(ctx.records.find("note", name=product))
+    ctx.records.create("note", {"name": product})
+    for _ in range(times):
+        ctx.events.publish("low", {"product": product})
+    return [known, ctx.effect("charge", charge, key=product, simulated="simulated")]
+"""
+AGENT = {
+    "events": {"low": event(product="text")},
+    "channels": {"team": {"kind": "apprise", "url_env": "TEAM_URL"}},
+    "tools": {"restock": {"function": "fn.restock"}},
+    "automations": {
+        **{
+            name: {"when": {"webhook": {"scheme": name, "secret_env": "HOOK"}}, "action": "fn.echo"} for name in SCHEMES
+        },
+        "ask": {"action": "fn.ask"},
+        "hang": {"action": "fn.hang"},
+        "lapse": on("approval.expired", notify={"channel": "team", "template": "{{ trigger.data.key }}"}),
+        "think": {"task": {"prompt": "Think.", "allow": ["restock"]}, "notify": {"channel": "team"}},
+    },
+}
+# Nothing listens there, so a test that reached for the real model would fail.
+MODEL = {
+    "provider": "openai",
+    "model": "real",
+    "base_url": "http://127.0.0.1:1",
+    "credits_per_1k": {"input": 1, "output": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def backstage(tmp_path_factory):
+    with closing(Backstage(tmp_path_factory.mktemp("backstage"))) as backstage:
+        yield backstage
+
+
+@pytest.fixture
+def kit(tmp_path, backstage):
+    for name in ("agents", "functions"):
+        (tmp_path / name).mkdir()
+    notes = {"note": {"fields": {"name": {"type": "text"}}}}
+    settings = {"name": "shop", "members": MEMBERS, "models": {"default": MODEL}, "records": notes}
+    YAML().dump(settings, tmp_path / "workspace.yml")
+    YAML().dump(AGENT, tmp_path / "agents" / "desk.yml")
+    (tmp_path / "functions" / "fn.py").write_text(CODE)
+    with closing(Kit(tmp_path, backstage)) as kit:
+        yield kit
+    assert "HOOK" not in os.environ
+
+
+def test_every_scheme_is_signed_and_a_repeated_delivery_is_one_flow(kit):
+    for scheme in SCHEMES:
+        first, again = (kit.webhook(f"desk.{scheme}", {"id": "1", "word": "Fesleğen"}, delivery="1") for _ in range(2))
+
+        assert first is again
+        assert first.run(f"desk.{scheme}").reply == "Fesleğen"
+    with pytest.raises(NotFound, match="no webhook trigger"):
+        kit.webhook("desk.ask", {})
+
+
+def test_a_real_model_is_replaced_by_a_labelled_script_that_can_change(kit):
+    kit.script("desk", [tool_call("restock", product="basil"), tool_call("restock", product="mint")], "Restocked.")
+    kit.script("desk", "Not today.", when="sunday")
+    flow = kit.run("desk.think").assert_completed()
+    kit.run("desk.think", {"day": "Sunday"})
+    kit.script("desk", "Changed.")
+    kit.run("desk.think")
+
+    assert kit.messages("team") == ["Restocked.", "Not today.", "Changed."]
+    assert sorted(note["name"] for note in kit.records("note")) == ["basil", "mint"]
+    assert [(call.model, call.scripted) for call in flow.run("desk.think").model_calls] == [("scripted", True)] * 2
+
+
+def test_expiry_lets_what_is_due_earlier_happen_first_up_to_the_hour_limit(kit):
+    flow = kit.run("desk.ask")
+    with pytest.raises(AssertionError, match="one pending approval, found 3"):
+        flow.approve()
+
+    flow.expire("later").assert_awaiting_approval()
+    assert flow.messages() == ["soon", "later"]
+
+    flow.expire().assert_stopped("hours")
+    assert flow.messages() == ["soon", "later"]
+
+
+def test_assertions_fail_when_they_should_and_a_flow_that_hangs_fails_its_test(kit):
+    kit.timeout = 0.5
+    with pytest.raises(AssertionError, match="still running"):
+        kit.run("desk.hang")
+    kit.timeout = 60
+    flow = kit.run("desk.ask").stop().assert_stopped("manual")
+
+    for wrong, told in [
+        (flow.assert_completed, "to be completed, but it is stopped"),
+        (lambda: flow.assert_stopped("runs"), "stopped for manual"),
+        (lambda: flow.assert_ran("desk.ask", "desk.ask"), r"found \['desk.ask'\]"),
+        (lambda: flow.assert_skipped("desk.ask", "loop"), "skipped as loop"),
+        (lambda: flow.run("desk.think"), "found 0"),
+    ]:
+        with pytest.raises(AssertionError, match=told):
+            wrong()
+    with pytest.raises(InvalidInput, match=r"desk\.think"):
+        kit.run("desk.thinc")
+
+
+def test_one_function_sees_seeds_and_earlier_calls_and_keyed_effects_happen_once(kit):
+    kit.seed("note", name="basil")
+    charge = kit.mock("fn.charge", return_value="mocked")
+
+    trial = kit.call("fn.restock", {"product": "basil"}, test=True)
+    first, second = (kit.call("fn.restock", {"product": "basil"}) for _ in range(2))
+
+    assert [called.result for called in (trial, first, second)] == [[1, "simulated"], [1, "mocked"], [2, "mocked"]]
+    assert [(published.key, published.data) for published in first.events] == [("low", {"product": "basil"})]
+    assert [write.values for write in first.writes] == [{"name": "basil"}]
+    charge.assert_called_once()
+
+
+def test_one_function_is_held_to_the_real_rules_and_leaves_nothing_if_it_fails(kit):
+    with pytest.raises(InvalidInput, match="at most 10 events"):
+        kit.call("fn.restock", {"product": "basil", "times": 11})
+    with pytest.raises(InvalidInput, match="no argument `produce`"):
+        kit.call("fn.restock", {"produce": "basil"})
+
+    assert kit.call("fn.restock", {"product": "basil"}).result == [0, "real"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "told"),
+    [
+        (lambda kit: kit.script("dsek", "Hello."), "desk"),
+        (lambda kit: kit.script("desk", {"tool": "restock"}), "A reply is text"),
+        (lambda kit: kit.seed("note", nmae="basil"), "no field `nmae`"),
+        (lambda kit: kit.records("notes"), "no record type"),
+        (lambda kit: kit.mock("fn.basename"), "imported from elsewhere"),
+        (lambda kit: kit.call("fn.charge"), "first parameter must be `ctx`"),
+    ],
+)
+def test_a_mistake_in_a_test_is_named(kit, mistake, told):
+    with pytest.raises((InvalidInput, NotFound), match=told):
+        mistake(kit)
