@@ -34,6 +34,16 @@ class FlowLimits(View):
     hours: int | float
 
 
+class Link(View):
+    """The earlier flow that this one retries or replays."""
+
+    kind: Literal["retry", "replay"]
+    flow: str
+    temporal_run_id: str
+    run: str | None = None
+    """The run that is retried. It has the same id in both flows."""
+
+
 class Origin(View):
     kind: Literal["manual", "schedule", "webhook", "event", "message"]
     name: str | None = None
@@ -43,6 +53,7 @@ class Origin(View):
     customer: str | None = None
     note: str | None = None
     """Why the origin started nothing, if it did not."""
+    link: Link | None = None
 
 
 class Delivery(View):
@@ -214,7 +225,7 @@ class FlowSummary(View):
     agents: list[str]
     quiet: bool
     """Nothing came of it: its check found nothing, or its tick was dropped."""
-    scripted: bool
+    scripted: bool = False
     """A scripted model gave some of its replies."""
     temporal_run_id: str
     """The first run of its workflow."""

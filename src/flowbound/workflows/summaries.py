@@ -37,10 +37,13 @@ def of_alarm(state: FlowState) -> str:
         waits = Counter("a reply" if step.kind == "wait" else "a slot" if step.attempt == 1 else "a retry"
                         for step in state.steps.values() if step.not_before)  # fmt: skip
         return f"Waiting for {' and '.join(waits)}"
-    if pending := state.pending():
+    pending = state.pending()
+    if state.totals.status == "awaiting_approval" and pending:
         ask, others = pending[0].ask, f" (and {len(pending) - 1} more)" if len(pending) > 1 else ""
-        return _line(f"Waiting for approval {ask.id}{others}: {ask.agent} asks {_quoted(ask.title)}")
-    return f"Hour limit: {state.ref.limits.hours:g}"
+        return _line(f"Waiting for approval {ask.id}{others}: {ask.agent} asks {_quoted(ask.title)}; {_credits(state)}")
+    if any(approval.expires_at < state.ref.deadline for approval in pending):
+        return "Until an approval expires"
+    return f"Until the flow's limit of {state.ref.limits.hours:g} hours"
 
 
 def current_details(state: FlowState) -> str:
