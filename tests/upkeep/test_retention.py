@@ -99,3 +99,11 @@ async def test_spent_dedupe_keys_go_in_batches_and_live_ones_stay(database):
 
     assert removed == [500, 100, 0]
     assert not await database.write(use, "live", 48)
+
+
+def test_a_later_table_is_covered_unless_it_opts_out(monkeypatch):
+    monkeypatch.setattr(tables, "metadata", sa.MetaData())
+    sa.Table("notes", tables.metadata, tables.key("flow"))
+    sa.Table("letters", tables.metadata, tables.key("flow"), info={"outlives_flow": True})
+
+    assert [table.name for table in retention.tables_of_a_flow()] == ["notes"]

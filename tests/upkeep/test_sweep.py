@@ -1,6 +1,8 @@
 """Flows whose workflow ends without running any more of its code."""
 
 import asyncio
+import os
+import signal
 from datetime import timedelta
 
 import pytest
@@ -11,9 +13,11 @@ from temporalio.client import Client
 
 from flowbound.core import names
 from flowbound.core.flow.messages import Changes
+from flowbound.dev.temporal import TemporalServer
 from flowbound.errors import NotFound
 from flowbound.store import flows, tables
 from flowbound.upkeep.sweep import Sweep
+from support.harness import Shop
 from support.waiting import eventually
 
 CODE = """
@@ -184,3 +188,17 @@ async def test_a_missing_namespace_is_not_taken_for_deleted_workflows(desk):
         await Sweep(elsewhere, desk.database, desk.name).everything()
 
     assert await desk.stored(waiting.id) == waiting
+
+
+async def test_the_sweep_goes_on_after_temporal_is_killed(database, tmp_path):
+    async with TemporalServer(tmp_path / "temporal") as server:
+        shop = await Shop(await server.connect(), database, tmp_path / "shop").open(AGENTS, CODE)
+        try:
+            waiting = await shop.run("desk.ask")
+            os.kill(server.pid, signal.SIGKILL)
+            await server.start()
+            await shop.temporal.get_workflow_handle(waiting.id).terminate()
+
+            assert (await stopped(shop, waiting.id)).approvals[0].status == "expired"
+        finally:
+            await shop.stop_worker()

@@ -45,8 +45,9 @@ def remove_spent_dedupe_keys(connection: sa.Connection, workspace: str, now: dat
     spent = keys.workspace == workspace, keys.expires_at <= now
     # A key that a flow is renewing is passed over, so the two never wait for each other.
     batch = sa.select(keys.event, keys.digest).where(*spent).limit(_ROWS_A_BATCH).with_for_update(skip_locked=True)
-    removal = tables.dedupe_keys.delete().where(*spent, sa.tuple_(keys.event, keys.digest).in_(batch))
-    return connection.execute(removal).rowcount
+    if found := connection.execute(batch).all():
+        connection.execute(tables.dedupe_keys.delete().where(*spent, sa.tuple_(keys.event, keys.digest).in_(found)))
+    return len(found)
 
 
 def unused_content(connection: sa.Connection, workspace: str, table: sa.Table, now: datetime) -> list[str]:
