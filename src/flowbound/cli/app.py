@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import typer
 
-from flowbound.cli import authoring, listing, processes, starting, steering, welcome
+from flowbound.cli import authoring, chat, listing, processes, spaces, starting, steering, welcome
 from flowbound.cli.plumbing import Command, common_options, register
 
 GROUPS: dict[str, Sequence[Command]] = {
     "Get started": (welcome.demo, welcome.init),
     "Processes": (processes.dev, processes.worker, processes.serve),
     "Change what is live": (authoring.check, authoring.publish, authoring.restore, authoring.pause, authoring.resume),
-    "Start flows": (starting.run, starting.emit),
+    "Start flows": (starting.run, starting.emit, spaces.tell),
+    "Spaces": (spaces.say, chat.chat, spaces.messages, spaces.mentions, spaces.spaces, spaces.space),
     "Steer flows": (steering.show, steering.stop, steering.approve, steering.reject),
     "Read": (listing.flows, listing.approvals, listing.records),
 }

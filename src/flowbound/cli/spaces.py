@@ -1,0 +1,160 @@
+"""`say`, `tell`, `messages`, `mentions`, `spaces` and `space`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.options import IdempotencyKey, Member, Test, Wait
+from flowbound.cli.terminal import table, text
+from flowbound.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from flowbound.core.conversations import Message
+
+SpaceName = Annotated[str, Argument(metavar="SPACE")]
+Said = Annotated[str, Argument(metavar="TEXT")]
+
+_TABLE_ROWS = 50
+Limit = Annotated[
+    int | None, Option(min=1, max=1_000_000, metavar="N", help=f"By default the last {_TABLE_ROWS}; all with --json.")
+]
+AUTHOR_STYLES = {"member": "green", "agent": "cyan", "system": "yellow"}
+
+
+async def say(
+    call: Invocation,
+    space: SpaceName,
+    said: Said,
+    member: Member,
+    test: Test = False,
+    idempotency_key: IdempotencyKey = None,
+    wait: Wait = False,
+) -> None:
+    """Say something in a space, which is made if it is new. Mention an agent as @name."""
+    from flowbound.cli.speaking import Speaker
+    from flowbound.core.conversations import space_name
+
+    speaker = Speaker(call, test=test)
+    speaker.launcher.find("member", member, speaker.launcher.release.workspace.members)
+    await speaker.speak(idempotency_key, wait, space=space_name(space), text=said, by=member)
+
+
+async def tell(
+    call: Invocation,
+    agent: Annotated[str, Argument(metavar="AGENT")],
+    said: Said,
+    customer: Annotated[str, Option(metavar="ID", help="Your own id for the customer.")],
+    name: Annotated[str | None, Option(help="The customer's name, to be kept from the team and from events.")] = None,
+    test: Test = False,
+    idempotency_key: IdempotencyKey = None,
+    wait: Wait = False,
+) -> None:
+    """Pass a customer's message to an agent."""
+    from flowbound.cli.speaking import Speaker
+
+    speaker = Speaker(call, test=test)
+    speaker.launcher.find("agent", agent, speaker.launcher.release.versions)
+    await speaker.speak(idempotency_key, wait, agent=agent, text=said, customer=customer, customer_name=name)
+
+
+def messages(call: Invocation, space: SpaceName, limit: Limit = None) -> None:
+    """List a space's messages, oldest first."""
+    from flowbound.core.conversations import space_name
+    from flowbound.errors import NotFound
+    from flowbound.store import spaces as store
+
+    with call.database.reading() as connection:
+        found = store.messages(connection, call.workspace, name := space_name(space), limit=_most(call, limit))
+        try:
+            store.get(connection, call.workspace, name)
+        except NotFound as error:
+            call.note(str(error))
+    call.result(found, _table(found, "No."))
+
+
+def mentions(call: Invocation, member: Annotated[str, Argument(metavar="MEMBER")], limit: Limit = None) -> None:
+    """List the messages that mention a member, newest first."""
+    from flowbound.cli.speaking import Speaker
+    from flowbound.store.spaces import mentions_of
+
+    launcher = Speaker(call, test=False).launcher
+    launcher.find("member", member, launcher.release.workspace.members)
+    with call.database.reading() as connection:
+        found = mentions_of(connection, call.workspace, member, limit=_most(call, limit))
+    call.result(found, _table(found, "Space"))
+
+
+def spaces(call: Invocation) -> None:
+    """List spaces, the most recently active first."""
+    from flowbound.store.spaces import listed
+
+    with call.database.reading() as connection:
+        found = listed(connection, call.workspace)
+    rows = (
+        (one.name, one.mode, ", ".join(one.agents), one.message_count, f"{one.active_at.astimezone():%b %d %H:%M}")
+        for one in found
+    )
+    call.result(found, table(("Space", "Mode", "Agents", "Messages", "Active"), rows, empty="No spaces."))
+
+
+async def space(
+    call: Invocation,
+    name: SpaceName,
+    mode: Annotated[Literal["act", "plan"] | None, Option(help="In plan mode no tool writes.")] = None,
+    owner: Annotated[str | None, Option(metavar="AGENT", help="It answers until an agent has spoken.")] = None,
+    add: Annotated[list[str] | None, Option(metavar="AGENT", help="Bring an agent in.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="AGENT", help="Take an agent out.")] = None,
+    remove: Annotated[bool, Option("--remove", help="Delete its messages and worktrees. Branches stay.")] = False,
+    discard: Annotated[bool, Option("--discard", help="With --remove: give up uncommitted work too.")] = False,
+) -> None:
+    """Show, change or remove a space. A change makes the space if it is new."""
+    from flowbound.coding.worktrees import SpaceFolder
+    from flowbound.store.spaces import get
+    from flowbound.workspace import space_controls
+
+    assert call.settings.spaces_dir
+    folder = SpaceFolder(call.settings.spaces_dir, call.workspace, name)
+    name, is_change = folder.path.name, bool(mode or owner or add or drop)
+    if (discard and not remove) or (remove and is_change):
+        raise InvalidInput("--discard goes with --remove, and --remove with nothing else.")
+    if remove:
+        await space_controls.remove(call.database, call.workspace, folder, discard=discard)
+        call.result({"removed": name}, f"Removed {name}. What was committed stays on the branch {folder.branch}.")
+        return
+    if is_change:
+        changes: dict[str, Any] = {"mode": mode, "owner": owner, "add": add or (), "drop": drop or ()}
+        await call.database.write(space_controls.change, call.workspace, name, **changes)
+    found = await call.database.read(get, call.workspace, name)
+    worktrees, work = folder.worktrees(), await folder.uncommitted()
+    facts = {
+        "Mode": found.mode,
+        "Agents": ", ".join(found.agents),
+        "Owner": found.owner,
+        "Messages": found.message_count,
+        "Branch": worktrees and folder.branch,
+        "Worktrees": "\n".join(map(str, worktrees)),
+        "Uncommitted": "\n".join(work),
+    }
+    shown = table(("Space", name), (fact for fact in facts.items() if fact[1]))
+    call.result(dict(found) | {"worktrees": worktrees, "uncommitted": work}, shown)
+
+
+def _most(call: Invocation, limit: int | None) -> int | None:
+    return limit or (None if call.as_json else _TABLE_ROWS)
+
+
+def _table(found: "Sequence[Message]", first: Literal["No.", "Space"]) -> "RenderableType":
+    rows = (
+        (
+            message.space if first == "Space" else message.number,
+            f"{message.at.astimezone():%b %d %H:%M}",
+            text(message.author, AUTHOR_STYLES[message.kind]),
+            message.text,
+        )
+        for message in found
+    )
+    return table((first, "Time", "From", "Message"), rows, empty="No messages.")
