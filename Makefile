@@ -4,9 +4,10 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do $$name $(NEW_ENOUGH) && echo $$name && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
+PEERS = $(VENV)/peers
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-postgres lint format install constraints
+.PHONY: demo test test-postgres chaos bench record lint format install constraints
 
 # ARGS passes options on, as in `make demo ARGS=--yes` and `make test ARGS=tests/core`.
 demo: $(VENV)/.installed
@@ -17,6 +18,16 @@ test: install
 
 test-postgres: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --postgres $(ARGS)
+
+chaos: install
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+bench: install $(PEERS)/.installed
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ARGS)
+
+# Adds histories and a database from today's code to those that the tests replay and migrate.
+record: install
+	PYTHONPATH=tests $(BIN)/python -m recorded $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -42,6 +53,11 @@ $(BIN)/pip:
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Flowbound into $(VENV) ..." >&2
 	@$(INSTALL) .
+	@touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip

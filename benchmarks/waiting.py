@@ -43,9 +43,8 @@ async def measure(client, database, worker, count):
     _, before = usage(worker)
     await asyncio.sleep(IDLE_SECONDS)
     memory, after = usage(worker)
-    print(
-        f"{count:,} flows wait. The worker holds {memory:.0f} MB, and uses {(after - before) / IDLE_SECONDS:.1%} of a core."
-    )
+    busy = (after - before) / IDLE_SECONDS
+    print(f"{count:,} flows wait. The worker holds {memory:.0f} MB, and uses {busy:.1%} of a core.")
 
     (oldest,) = await database.read(flows.approvals, client.workspace, limit=1)
     await client.approve(oldest.flow_id, oldest.id, by="ada")

@@ -19,7 +19,10 @@ from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowState, Step
 from flowbound.workflows import summaries
 
-MAX_IN_FLIGHT = 100
+# Temporal gives up a workflow task if 100 events arrive while it is open, and an activity that ends brings two.
+# Model calls are slow, so they seldom end together.
+_MOST_MODEL_CALLS = 50
+_MOST_OTHERS = 40
 _MAX_BATCH = 100
 _ROWS_THAT_RIDE = 100
 _LOCAL_KINDS = ("claim", "quick", "prepare", "judge", "announce", "join")
@@ -80,8 +83,12 @@ class Dispatcher:
         return self._track(steps, batch, handle)
 
     def start_regular(self, ready: Sequence[Step]) -> None:
-        # Tools go first: they finish rounds, where a model call would open one more.
-        for step in sorted(ready, key=lambda step: step.kind == "model")[: MAX_IN_FLIGHT - len(self._flights)]:
+        calling = sum(flight.steps[0].kind == "model" for flight in self._flights)
+        others = [step for step in ready if step.kind != "model"]
+        room = _MOST_OTHERS - (len(self._flights) - calling)
+        # With a long line of tools waiting, a model call would only add a round of them to the state.
+        models = [step for step in ready if step.kind == "model"] if len(others) <= 10 * _MOST_OTHERS else []
+        for step in others[:room] + models[: _MOST_MODEL_CALLS - calling]:
             batch = self._batch([step])
             handle = workflow.start_activity(
                 names.STEP_ACTIVITIES[step.kind],

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadConverter
 
+from flowbound.client.encryption import refuse_encrypted
 from flowbound.core.flow.values import Stored
 
 
@@ -20,6 +21,7 @@ class FlowPayloads(PayloadConverter):
 
         Handlers take `*args`, so they get bytes. Input that failed to decode would stall a start or drop a signal.
         """
+        refuse_encrypted(payloads)
         hints: Sequence[type | None] = type_hints or [None] * len(payloads)
         return [_decode(payload, hint) for payload, hint in zip(payloads, hints, strict=True)]
 

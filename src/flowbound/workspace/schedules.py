@@ -22,6 +22,7 @@ from temporalio.client import (
     ScheduleUpdate,
     ScheduleUpdateInput,
 )
+from temporalio.converter import PayloadConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.core import names
@@ -125,7 +126,8 @@ def _wanted(connection: sa.Connection, workspace: str) -> dict[str, Schedule]:
             wanted[schedule_id(workspace, name, position)] = Schedule(
                 action=ScheduleActionStartWorkflow(
                     names.WORKFLOW,
-                    {"automation": name, "via": "schedule"},
+                    # A ready payload is not encrypted. It only repeats the id, and would outlive a key's rotation.
+                    PayloadConverter.default.to_payload({"automation": name, "via": "schedule"}),
                     id=schedule_id(workspace, name).removeprefix("flowbound."),
                     task_queue=names.task_queue(workspace),
                     task_timeout=names.TASK_TIMEOUT,

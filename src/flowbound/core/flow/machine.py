@@ -233,6 +233,9 @@ def _fund_or_time_out(state: FlowState) -> bool:
 def _is_due(state: FlowState, step: Step) -> bool:
     if step.running or step.kind == "wait" or step.behind in state.steps:
         return False
+    if step.kind == "judge" and state.ref.test and state.ref.origin.link:
+        # People are slower than runs, and a replay must admit runs in the order of real life.
+        return all(other.kind in ("judge", "wait", "runner") for other in state.steps.values())
     return step.not_before is None or step.not_before <= state.now
 
 
