@@ -2,11 +2,13 @@
 
 import logging
 import sys
+from functools import partial
 
 import structlog
 from structlog.typing import Processor
 from temporalio import runtime
 
+from flowbound.errors import InvalidInput
 from flowbound.settings import Settings
 
 # These log the addresses they call, and the address of a channel is a secret.
@@ -14,8 +16,8 @@ _SILENCED = ("aiohttp.client", "anthropic", "apprise", "httpcore", "httpcore2", 
 _WARNINGS_ONLY = ("aiohttp", "alembic", "asyncio", "markdown_it", "sqlalchemy", "temporalio.worker")
 
 
-def configure(settings: Settings) -> None:
-    """Send structlog's lines and the standard library's through the same renderer."""
+def configure(settings: Settings, *, metrics: bool = False) -> None:
+    """Send structlog's lines and the standard library's through the same renderer. A worker also serves `metrics`."""
     enrich: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
@@ -39,14 +41,23 @@ def configure(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     for name in _WARNINGS_ONLY:
         logging.getLogger(name).setLevel(logging.WARNING)
-    _forward_temporal_core()
+    _set_temporal_runtime(settings.metrics_address if metrics else None)
 
 
-def _forward_temporal_core() -> None:
+def _set_temporal_runtime(metrics_address: str | None) -> None:
     """The SDK's native core otherwise writes to the console by itself. It applies to clients that connect later."""
     forwarding = runtime.LogForwardingConfig(logging.getLogger("temporalio.core"))
-    telemetry = runtime.TelemetryConfig(logging=runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding))
-    runtime.Runtime.set_default(runtime.Runtime(telemetry=telemetry), error_if_already_set=False)
+    prometheus = partial(
+        runtime.PrometheusConfig, counters_total_suffix=True, unit_suffix=True, durations_as_seconds=True
+    )
+    telemetry = runtime.TelemetryConfig(
+        logging=runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding),
+        metrics=prometheus(metrics_address) if metrics_address else None,
+    )
+    try:
+        runtime.Runtime.set_default(runtime.Runtime(telemetry=telemetry), error_if_already_set=False)
+    except ValueError as error:
+        raise InvalidInput(f"Cannot serve metrics at FLOWBOUND_METRICS_ADDRESS ({metrics_address}): {error}") from None
 
 
 def _renderer(settings: Settings) -> list[Processor]:

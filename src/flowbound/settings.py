@@ -58,6 +58,8 @@ class Settings(BaseSettings):
     """Where people reach the pages. Links in notifications begin with it."""
     spaces_dir: Path | None = None
     """Where a worker keeps the worktrees of spaces. Workers of a workspace with repositories must share it."""
+    metrics_address: str | None = None
+    """Where a worker serves Prometheus metrics, as in `0.0.0.0:9464`."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     log_format: Literal["console", "json"] = "console"
 

@@ -1,10 +1,12 @@
 """The one worker factory."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
 
+import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
@@ -15,9 +17,12 @@ from flowbound.activities.services import Services
 from flowbound.core import names
 from flowbound.settings import Settings
 from flowbound.store.database import Database
+from flowbound.telemetry.watchers import watchers
 from flowbound.upkeep.chores import running_upkeep
 from flowbound.workflows.flow import Flow
 from flowbound.workflows.payloads import FlowPayloads
+
+log = structlog.get_logger()
 
 
 @asynccontextmanager
@@ -42,14 +47,19 @@ async def running_worker(
         services = Services(workspace, database, client, settings)
         stack.push_async_callback(services.aclose)
         executor = Executor(services)
-        stack.push_async_callback(executor.aclose)
+        shutdown = _Shutdown(grace_seconds)
+        # Work can outlive its activity, as when its flow continues as new. The SDK does not wait for that.
+        stack.push_async_callback(lambda: executor.aclose(shutdown.seconds_left))
         worker = Worker(
             client,
             task_queue=names.task_queue(workspace),
             workflows=[workflow],
             activities=activities(services, executor),
             workflow_runner=workflow_runner(),
+            interceptors=stack.enter_context(watchers(settings)),
             max_concurrent_activities=200,
+            # With many more at once, an overloaded worker lets them all outlast their timeout.
+            max_concurrent_workflow_tasks=40,
             # Together with the heartbeat timeout, these decide how soon a dead worker's flows move again.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
@@ -57,7 +67,23 @@ async def running_worker(
         )
         if upkeep:
             await stack.enter_async_context(running_upkeep(temporal, database, workspace, schedules=schedules))
-        yield await stack.enter_async_context(worker)
+        await stack.enter_async_context(worker)
+        stack.callback(shutdown.begin)
+        yield worker
+
+
+class _Shutdown:
+    def __init__(self, grace_seconds: float) -> None:
+        self._grace_seconds = grace_seconds
+        self._deadline = 0.0
+
+    def begin(self) -> None:
+        log.info("shutting down", grace_seconds=self._grace_seconds)
+        self._deadline = time.monotonic() + self._grace_seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
 
 
 def with_flow_payloads(temporal: Client) -> Client:

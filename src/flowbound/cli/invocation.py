@@ -77,12 +77,12 @@ class Invocation:
         from temporalio.client import Client
         from temporalio.envconfig import ClientConfigProfile
 
-        from flowbound.client import connect
+        from flowbound.client import connect, data_converter
         from flowbound.settings import LOCAL_STATE, DevAddresses
 
         if dev := DevAddresses.find(self.folder):
             # Not `connect`: a namespace, key or TLS setting that is meant for another server must not apply here.
-            return await Client.connect(dev.temporal_address)
+            return await Client.connect(dev.temporal_address, data_converter=data_converter())
         address = self.settings.temporal_address or ClientConfigProfile.load().address
         if not address and (self.folder / LOCAL_STATE / "temporal.db").exists():
             # The default port may well belong to another folder's `dev`, whose store is not this one.

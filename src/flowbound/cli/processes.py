@@ -1,6 +1,6 @@
 """`dev`, `worker` and `serve`: the commands that run until they are told to end."""
 
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -29,7 +29,7 @@ async def dev(
         from flowbound.dev.stack import local_stack
         from flowbound.workspace.schedules import reconcile_schedules
 
-        logs.configure(call.settings)
+        logs.configure(call.settings, metrics=not no_worker)
         async with local_stack(call.folder, port=port, temporal_port=temporal_port) as stack:
             services, where = stack.services, stack.addresses
             if stack.published:
@@ -53,19 +53,33 @@ async def worker(
     grace: Annotated[
         int, Option(min=0, max=3600, metavar="SECONDS", help="How long work under way may take once told to end.")
     ] = 20,
+    health_port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="P", help="Serve /healthz and /readyz on this port.")
+    ] = None,
+    health_host: Annotated[str, Option(metavar="H", help="The address to serve them on.")] = "127.0.0.1",
 ) -> None:
     """Run a worker. It needs Temporal and the database, and no workspace folder."""
     from flowbound.cli.signals import forever, until_signal
 
     with until_signal():
         from flowbound.core.names import task_queue
+        from flowbound.dev.ports import listen, url_of
+        from flowbound.telemetry.health import serving_health
         from flowbound.workspace.schedules import reconcile_schedules
 
-        services = await _services(call)
-        await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
-        async with services.worker(grace):
-            queue = task_queue(services.workspace)
-            call.result({"status": "ready", "task_queue": queue}, f"The worker is ready, on task queue {queue}.")
+        services = await _services(call, metrics=True)
+        temporal, queue = services.flows.temporal, task_queue(services.workspace)
+        ready, lines = {"status": "ready", "task_queue": queue}, [f"The worker is ready, on task queue {queue}."]
+        await reconcile_schedules(temporal, services.database, services.workspace)
+        async with AsyncExitStack() as stack:
+            # Health outlasts the worker, so that nobody kills one that is finishing its work.
+            if health_port is not None:
+                listener = stack.enter_context(listen(health_port, host=health_host))
+                await stack.enter_async_context(serving_health(listener, temporal, services.database))
+                ready["health_url"] = f"{url_of(listener)}/healthz"
+                lines.insert(0, f"Health  {ready['health_url']}")
+            await stack.enter_async_context(services.worker(grace))
+            call.result(ready, *lines)
             await forever()
 
 
@@ -88,12 +102,12 @@ async def serve(
                 await forever()
 
 
-async def _services(call: Invocation, *, lazy: bool = False) -> "Services":
+async def _services(call: Invocation, *, lazy: bool = False, metrics: bool = False) -> "Services":
     from flowbound import logs
     from flowbound.client import FlowClient
     from flowbound.dev.services import Services
 
-    logs.configure(call.settings)
+    logs.configure(call.settings, metrics=metrics)
     return Services(
         call.workspace, call.database, FlowClient(await call.temporal(lazy=lazy), call.workspace), call.settings
     )

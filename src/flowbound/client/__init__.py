@@ -1,6 +1,7 @@
 """Start, watch, decide and stop flows from another service. It needs Temporal and nothing else."""
 
 from flowbound.client.connection import connect
+from flowbound.client.encryption import data_converter
 from flowbound.client.flows import FlowClient
 from flowbound.core.requests import Decision, Start
 from flowbound.core.views import ApprovalView, FlowView, RunView
@@ -19,4 +20,5 @@ __all__ = [
     "Start",
     "Unavailable",
     "connect",
+    "data_converter",
 ]

@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from temporalio.client import Client
+
 from flowbound import locks
-from flowbound.client import FlowClient
+from flowbound.client import FlowClient, data_converter
 from flowbound.dev.ports import USUAL_HTTP_PORT, listen, url_of
 from flowbound.dev.services import Services
 from flowbound.dev.temporal import TemporalServer
@@ -50,7 +52,7 @@ async def local_stack(
         )
         addresses.leave_in(folder)
         cleanup.callback(DevAddresses.path(folder).unlink, missing_ok=True)
-        flows = FlowClient(await server.connect(), workspace)
+        flows = FlowClient(await Client.connect(server.address, data_converter=data_converter()), workspace)
         yield Stack(
             Services(workspace, database, flows, Settings.for_folder(folder)), server, listener, addresses, draft
         )

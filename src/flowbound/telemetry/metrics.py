@@ -1,0 +1,45 @@
+"""Flowbound's own metrics. They go out through the Temporal runtime's meter, beside the SDK's."""
+
+from typing import Any
+
+from temporalio.common import MetricMeter
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
+
+from flowbound.core.flow.messages import Batch, Report
+from flowbound.telemetry.watching import Watcher, ending_of, report_of
+
+
+class Metrics(Watcher):
+    def __init__(self, meter: MetricMeter) -> None:
+        self._flows = meter.create_counter("flowbound_flows_ended", "Flows that have ended")
+        self._failed_runs = meter.create_counter("flowbound_runs_failed", "Failed runs of flows that have ended")
+        self._failed_steps = meter.create_counter("flowbound_steps_failed", "Failed attempts at steps")
+        self._credits = meter.create_counter("flowbound_microcredits", "Millionths of credits that ended flows spent")
+
+    async def watch(self, rest: ActivityInboundInterceptor, call: ExecuteActivityInput, batch: Batch) -> Any:
+        try:
+            result = await rest.execute_activity(call)
+        except Exception as error:
+            self._count_failures(batch, report_of(error))
+            raise
+        self._count_failures(batch, report_of(result))
+        self._count_ending(batch)
+        return result
+
+    def _count_failures(self, batch: Batch, report: Report) -> None:
+        for job in batch.jobs:
+            if (outcome := report.outcomes.get(job.step.id)) and outcome.error:
+                where = {"kind": job.step.kind, "agent": job.run.agent if job.run else ""}
+                self._failed_steps.add(1, _labels(batch) | where)
+
+    def _count_ending(self, batch: Batch) -> None:
+        if totals := ending_of(batch):
+            labels = _labels(batch)
+            self._flows.add(1, labels | {"status": totals.status, "stop_reason": totals.stop_reason or ""})
+            self._failed_runs.add(totals.failed_runs, labels)
+            for agent, credits in totals.by_agent.items():
+                self._credits.add(int(credits * 1_000_000), labels | {"agent": agent})
+
+
+def _labels(batch: Batch) -> dict[str, str | bool]:
+    return {"workspace": batch.flow.workspace, "test": batch.flow.test}
