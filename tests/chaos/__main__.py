@@ -1,0 +1,174 @@
+"""The seed fixes the orders, the faults and their pauses. What each fault hits is up to the machine's timing."""
+
+import argparse
+import asyncio
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
+from random import Random
+
+import sqlalchemy as sa
+
+from chaos import audit, load
+from chaos.cluster import Cluster, plan_faults
+from chaos.takeover import measure_takeover, read_journal
+from flowbound import logs
+from flowbound.client import FlowboundError, FlowClient, Unavailable
+from flowbound.dev.temporal import TemporalServer
+from flowbound.settings import Settings
+from flowbound.store import flows, records, tables
+from flowbound.store.database import Database
+from flowbound.workspace.draft import read_draft
+from flowbound.workspace.publishing import publish
+from support.model_servers import ModelServer
+from support.postgres import running_postgres
+from support.receivers import WebhookReceiver
+from support.waiting import eventually
+
+_OPEN_AT_MOST = 80
+_STUCK_SECONDS = 120
+
+
+class Trial:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.random = Random(options.seed)
+        self.model = load.Model()
+        self.orders, self.results = {}, {}
+
+    async def run(self):
+        async with AsyncExitStack() as stack:
+            await self._set_up(stack)
+            began = time.monotonic()
+            deciding = asyncio.create_task(self.approvers.work())
+            await self._storm()
+            deciding.cancel()
+            print(f"{len(self.orders)} flows in {time.monotonic() - began:.0f} s; faults: {dict(self.cluster.faults)}")
+            passed = await self._audit()
+            await self._time_takeovers()
+        return passed
+
+    async def _set_up(self, stack):
+        postgres = stack.enter_context(running_postgres())
+        url = stack.enter_context(postgres.database())
+        temporal = await stack.enter_async_context(TemporalServer(self.folder / "temporal"))
+        models = await stack.enter_async_context(ModelServer(self.model))
+        self.inbox = await stack.enter_async_context(WebhookReceiver())
+        self.database = stack.enter_context(closing(Database.open(url)))
+        self.client = FlowClient(await temporal.connect(), "chaos")
+        self.approvers = load.Approvers(self.client, self.database, self.options.seed)
+
+        draft = shutil.copytree(Path(__file__).with_name("workspace"), self.folder / "draft")
+        settings = draft / "workspace.yml"
+        settings.write_text(settings.read_text().replace("MODEL_URL", f"{models.origin}/v1"))
+        publish(self.database, read_draft(draft))
+        shutil.rmtree(draft)  # workers must do without it
+
+        (self.folder / "journal").touch()
+        env = {"FLOWBOUND_DATABASE_URL": url, "CHAOS_EVIDENCE": str(self.folder), "CHAOS_INBOX": self.inbox.url}
+        self.cluster = stack.enter_context(Cluster(temporal, postgres, self.folder, **env))
+        for _ in range(self.options.workers):
+            self.cluster.add_worker()
+        await self.cluster.ready()
+
+    async def _storm(self):
+        """Each fault follows a share of the orders, so that every fault meets flows under way."""
+        orders = list(enumerate(load.plan_orders(self.random, self.options.flows)))
+        faults = plan_faults(self.random, self.options.kills)
+        room, following = asyncio.Semaphore(_OPEN_AT_MOST), []
+        for turn, fault in enumerate(faults):
+            for number, order in orders[turn :: len(faults)]:
+                await asyncio.wait_for(room.acquire(), _STUCK_SECONDS)
+                following.append(asyncio.create_task(self._follow(number, order)))
+                following[-1].add_done_callback(lambda _: room.release())
+                await asyncio.sleep(self.random.uniform(0, 0.2))
+            await asyncio.sleep(self.random.uniform(0, 1))
+            print(f"fault {turn + 1}: {fault}, {len(self.orders) - len(self.results)} flows open", file=sys.stderr)
+            await self.cluster.strike(fault, self.random)
+            if self.random.random() < 0.75 or turn == len(faults) - 1:
+                await self.cluster.ready()
+        done, stuck = await asyncio.wait(following, timeout=_STUCK_SECONDS)
+        for task in stuck:
+            task.cancel()
+        for task in done:
+            task.result()
+
+    async def _follow(self, number, order):
+        flow_id = await load.place(self.client, number, order)
+        self.orders[flow_id] = order
+        with suppress(FlowboundError):
+            self.results[flow_id] = await eventually(
+                lambda: self.client.result(flow_id), timeout=3600, interval=1, ignoring=[Unavailable]
+            )
+
+    async def _audit(self):
+        cases = self._cases()
+        with self.database.reading() as connection:
+            slots = connection.execute(sa.select(tables.slots)).all()
+            listed = flows.listed(connection, "chaos", limit=None)
+        extra = len(listed) - self.options.flows
+        found = {
+            "every_flow_ends": [f"{flow_id} has no result" for flow_id in self.orders if flow_id not in self.results],
+            "one_flow_an_order": [f"{len(listed)} flows are listed"] if extra else [],
+            "no_slot_leaks": [f"{slot.workflow_id} has a slot of {slot.automation}" for slot in slots],
+            **audit.violations(cases),
+        }
+        for name, count in audit.toll(cases).items():
+            print(f"{count:7,}  {name}")
+        for name, faults in found.items():
+            print(f"{'BROKEN' if faults else 'holds':>7}  {name.replace('_', ' ')}")
+            for fault in faults[:8]:
+                print(f"         {fault}")
+        return not any(found.values())
+
+    def _cases(self):
+        journal, written = read_journal(self.folder), defaultdict(list)
+        with self.database.reading() as connection:
+            for record in records.listed(connection, "chaos", "line"):
+                written[record.values["flow"]].append(record.values)
+            return [
+                audit.Case(
+                    order=self.orders[flow_id],
+                    flow=flow,
+                    page=flows.get(connection, "chaos", flow_id),
+                    journal=journal[flow_id],
+                    records=written[flow_id],
+                    bill=self.model.bills[flow_id],
+                    messages=[each for each in self.inbox.deliveries if each.body["flow_id"] == flow_id],
+                    confirmed=self.approvers.confirmed,
+                )
+                for flow_id, flow in self.results.items()
+            ]
+
+    async def _time_takeovers(self):
+        seconds = defaultdict(list)
+        for _ in range(self.options.takeovers):
+            for kind, wait in await measure_takeover(self.cluster, self.client, self.folder):
+                seconds[kind].append(wait)
+        for kind, waits in sorted(seconds.items()):
+            print(f"takeover, {kind}: median {statistics.median(waits):.1f}, most {max(waits):.1f} s, of {len(waits)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--flows", type=int, default=1000)
+    parser.add_argument("--kills", type=int, default=50, help="of workers and of Temporal")
+    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--takeovers", type=int, default=5, help="further kills of a worker, timed one by one")
+    options = parser.parse_args()
+    logs.configure(Settings(log_level="error"))
+    folder = Path(tempfile.mkdtemp(prefix="flowbound-chaos-"))
+    print(f"Seed {options.seed}. If the run fails, logs and Temporal's state stay in {folder}")
+    if not asyncio.run(Trial(options, folder).run()):
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

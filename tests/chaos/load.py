@@ -1,0 +1,100 @@
+"""The outside world: customers who order, people who decide, and a scripted model."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from random import Random
+
+from flowbound.client import Decision, Refused, Unavailable
+from flowbound.store import flows
+from support.model_servers import Call, Reply
+from support.waiting import eventually
+
+KINDS = {"plain": 7, "request": 5, "refund": 5, "burst": 2, "spend": 1}
+CORRECTED_AMOUNT = 7
+_FLOW_ID = re.compile(r"chaos-[0-9a-f]{20}")
+
+
+def plan_orders(random, count):
+    kinds = list(Counter(KINDS).elements())
+    return [
+        {"kind": kinds[n % len(kinds)], "lane": random.randrange(20), "product": f"p{random.randrange(count // 4 + 1)}"}
+        for n in random.sample(range(count), count)
+    ]
+
+
+async def place(client, number, order):
+    """Sent again under the same idempotency key until Temporal has taken it."""
+    return await eventually(
+        lambda: client.run("desk.take", order, idempotency_key=str(number)),
+        timeout=300,
+        interval=0.5,
+        ignoring=[Unavailable],
+    )
+
+
+class Model:
+    """The script of the model server, which keeps a bill as a provider would."""
+
+    def __init__(self):
+        self.bills = defaultdict(list)
+
+    async def __call__(self, request):
+        flow = _FLOW_ID.search(request.text).group()
+        if "note" not in request.tools:
+            reply = Reply("Plenty.")
+        elif "refund" not in request.tools:
+            reply = Reply(calls=[Call("note")], usage=(100, 1000))
+        elif request.round == 0:
+            ask = Call("ask_stock", {"question": f"Is there stock for {flow}?"})
+            reply = Reply(calls=[ask, Call("note"), Call("refund", {"amount": 10})])
+        else:
+            reply = Reply("Done.")
+        self.bills[flow].append(Decimal(reply.usage[0] + 2 * reply.usage[1]) / 1000)
+        await asyncio.sleep(0.2)
+        return reply
+
+
+@dataclass
+class Approvers:
+    """They decide what the inbox shows. If it still shows it later they decide again, not always the same way."""
+
+    client: object
+    database: object
+    seed: int
+
+    def __post_init__(self):
+        self.confirmed = defaultdict(list)
+        """The decisions on each approval that were answered with success."""
+        self._tries = Counter()
+
+    async def work(self):
+        at_hand = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                with suppress(Unavailable):
+                    for approval in await self.database.read(flows.approvals, "chaos"):
+                        if approval.id not in at_hand or at_hand[approval.id].done():
+                            at_hand[approval.id] = group.create_task(self._decide(approval))
+                await asyncio.sleep(1)
+
+    async def _decide(self, approval):
+        self._tries[approval.id] += 1
+        random = Random(f"{self.seed} {approval.flow_id} {self._tries[approval.id]}")
+        decision = Decision(
+            approval=approval.id,
+            approved=random.random() < 0.75,
+            by=random.choice(["ada", "mert"]),
+            args={"amount": CORRECTED_AMOUNT},
+        )
+        await asyncio.sleep(random.uniform(0, 3))
+        with suppress(Unavailable, Refused):
+            if random.random() < 0.5:
+                await self.client.send_decision(approval.flow_id, decision)
+            else:
+                await self.client.decide(approval.flow_id, decision)
+                self.confirmed[approval.id].append(decision)
+        await asyncio.sleep(2)

@@ -1,0 +1,43 @@
+from contextlib import asynccontextmanager
+
+import pytest
+
+from flowbound.dev.temporal import TemporalServer
+from support.harness import Shop
+from support.processes import Commands
+
+
+@pytest.fixture
+def worker_process(database_url, tmp_path):
+    """`async with worker_process(shop)` gives a real `flowbound worker`, which has no workspace folder."""
+
+    @asynccontextmanager
+    async def start(shop, *arguments, **env):
+        commands = Commands(
+            tmp_path,
+            FLOWBOUND_WORKSPACE_NAME=shop.name,
+            FLOWBOUND_DATABASE_URL=database_url,
+            TEMPORAL_ADDRESS=shop.temporal.service_client.config.target_host,
+            **env,
+        )
+        with commands.background("worker", *arguments) as worker:
+            await worker.ready()
+            yield worker
+
+    return start
+
+
+@pytest.fixture
+def own_server(database, tmp_path):
+    """`async with own_server()` gives a Temporal server that the test may kill, and a shop on it."""
+
+    @asynccontextmanager
+    async def start(**options):
+        async with TemporalServer(tmp_path / "temporal", **options) as server:
+            shop = Shop(await server.connect(), database, tmp_path / "shop")
+            try:
+                yield server, shop
+            finally:
+                await shop.stop_worker()
+
+    return start
