@@ -1,3 +1,4 @@
+import asyncio
 from uuid import uuid4
 
 import pytest
@@ -47,8 +48,14 @@ def test_a_small_payment_goes_straight_back(flowbound, stripe):
 
 
 def test_repeated_and_concurrent_deliveries_refund_once(flowbound, stripe):
+    async def slow_look_up(ctx, order):
+        found = await ctx.records.find("refund", order=order)
+        await asyncio.sleep(0.2)  # time for another delivery to overtake this one, if it could
+        return found[0] if found else None
+
+    flowbound.mock("refunds._refund_of", side_effect=slow_look_up)
     event = payment(40)
-    deliveries = [event, event, *(payment(40) for _ in range(5))]
+    deliveries = [event, event, payment(40), payment(40)]
 
     flows = [flowbound.webhook("billing.review", each, wait=False) for each in deliveries]
 

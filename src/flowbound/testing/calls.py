@@ -63,6 +63,7 @@ async def call_alone(
     check: Any,
     test: bool,
 ) -> Called:
+    __tracebackhide__ = True
     intents = Intents(release.workspace, release.agent(agent))
     context = Context(
         agent=agent,

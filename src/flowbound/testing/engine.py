@@ -44,6 +44,8 @@ class Backstage:
         __tracebackhide__ = True
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
+            if error := future.exception():
+                raise error  # from here, which keeps the frames of `result` out of the test's report
             return future.result()
         finally:
             future.cancel()

@@ -11,7 +11,7 @@ from flowbound.cli.tree import flow_tree
 from flowbound.client import FlowClient
 from flowbound.core.definitions.workspace import Workspace
 from flowbound.core.views import ApprovalView, EventView, FlowStatus, FlowView, RunView, SkipReason, StopReason
-from flowbound.errors import NotFound
+from flowbound.errors import FlowboundError, NotFound
 from flowbound.store import flows
 from flowbound.store.database import Database
 from flowbound.testing.clock import SKIP_SIGNAL
@@ -192,6 +192,8 @@ class FlowUnderTest:
         except TimeoutError:
             advice = "Raise `flowbound.timeout` if it needs longer."
             raise AssertionError(f"Flow {self.id} is still running after {self._timeout:g} s. {advice}") from None
+        except FlowboundError as error:
+            raise error.with_traceback(None) from None  # the message says it all
         return self
 
     def _fail(self, message: str) -> NoReturn:
