@@ -140,7 +140,7 @@ async def test_a_held_call_runs_once_with_the_approved_arguments_after_a_restart
     assert outline(flow) == [("a.go", 0, "completed"), ("a.go", 1, "completed")]
     assert [run.reply for run in flow.runs] == ["Waiting.", "Refunded."]
     assert "refunded" in server.requests[2].text
-    assert flow.approvals[0].data["amount"] == "99.90"
+    assert flow.approvals[0].data == flow.runs[1].tool_calls[0].arguments == {"order": "17", "amount": "99.90"}
 
 
 async def test_only_calls_that_meet_the_rule_are_held_and_each_ends_as_decided(shop):

@@ -43,7 +43,7 @@ async def open_refund(ctx):
 
 
 async def settle(ctx):
-    decision = ctx.trigger.payload["data"]
+    decision = ctx.trigger.data
     refund = await _refund_of(ctx, decision["key"])
     if not decision["approved"]:
         await ctx.records.update("refund", refund["id"], {"status": "rejected"})
@@ -56,12 +56,12 @@ async def settle(ctx):
 
 
 async def lapse(ctx):
-    refund = await _refund_of(ctx, ctx.trigger.payload["data"]["key"])
+    refund = await _refund_of(ctx, ctx.trigger.data["key"])
     await ctx.records.update("refund", refund["id"], {"status": "expired"})
 
 
 async def pay(ctx):
-    order = ctx.trigger.payload["data"]["order"]
+    order = ctx.trigger.data["order"]
     refund = await _refund_of(ctx, order)
     if refund is None or refund["values"]["status"] != "due":
         return "Nothing is due."
@@ -75,4 +75,4 @@ async def pay(ctx):
 
 
 async def _refund_of(ctx, order):
-    return next(iter(await ctx.records.find("refund", order=order)), None)
+    return await ctx.records.first("refund", order=order)

@@ -44,6 +44,11 @@ class Trigger:
     payload: Any
     """The event, the webhook's body, or the input of run now."""
 
+    @property
+    def data(self) -> Any:
+        """An event's data: short for `payload["data"]`."""
+        return self.payload["data"]
+
 
 class Noted:
     """The result of a call that is already complete. It may be awaited, and nothing is lost if it is not."""
@@ -191,6 +196,9 @@ class Records:
             if record := await self._current(record_id):
                 found[record_id] = record
         return [record for record in found.values() if typed(record["values"]) == wanted]
+
+    async def first(self, type: str, /, **equal: Any) -> Record | None:
+        return next(iter(await self.find(type, **equal)), None)
 
     async def _current(self, record_id: str) -> Record | None:
         writes = [write for write in self._intents.writes if write.id == record_id]

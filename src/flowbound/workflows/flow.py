@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import accumulate
 
 from pydantic import ValidationError
@@ -20,6 +20,7 @@ from flowbound.core.requests import MAX_INPUT_BYTES, Decision
 from flowbound.core.views import FlowView, StopReason
 from flowbound.errors import InvalidInput
 from flowbound.workflows import summaries
+from flowbound.workflows.alarm import Alarm
 from flowbound.workflows.dispatch import Dispatcher, Flight, open_flow
 
 _SCHEDULED_AT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
@@ -51,7 +52,7 @@ class Flow:
         self._asks: deque[bytes] = deque()
         self._ballots: deque[_Ballot] = deque()
         self._counted: list[_Ballot] = []
-        self._alarm: tuple[datetime, str, asyncio.Task[None]] | None = None
+        self._alarm = Alarm()
         self._local_bytes = (0, 0)
 
     @workflow.run
@@ -104,13 +105,13 @@ class Flow:
                 messages.after_reset(state)
             if reason := self._reason_to_cancel(state):
                 machine.cancel(state, reason, await dispatcher.abandon())
+            elif self._may_continue_as_new(state, dispatcher):
+                dispatcher.let_go()
+                workflow.continue_as_new(state)
             elif await self._catch_up(state, dispatcher):
                 pass
             elif self._counted:
                 await self._answer_ballots(state, dispatcher)
-            elif not state.ended and workflow.info().is_continue_as_new_suggested():
-                dispatcher.let_go()
-                workflow.continue_as_new(state)
             else:
                 dispatcher.start_regular(machine.ready(state))
                 workflow.set_current_details(summaries.current_details(state))
@@ -157,12 +158,13 @@ class Flow:
     async def _finish_local(self, state: FlowState, dispatcher: Dispatcher, flight: Flight) -> None:
         if flight.steps[0].kind == "quick":
             # Users' code can take long, and must not keep the flow from stopping.
-            self._set_alarm(state, only_if_sooner=True)
-            await workflow.wait_condition(lambda: flight.handle.done() or bool(self._reason_to_cancel(state)))
+            with suppress(TimeoutError):
+                left = state.ref.deadline - workflow.now() + timedelta(seconds=0.1)
+                await workflow.wait_condition(lambda: flight.handle.done() or self._stop_wanted, timeout=left)
         else:
             await workflow.wait_condition(flight.handle.done)
         if not flight.handle.done():
-            return
+            return  # to be cancelled
         outcomes = dispatcher.collect(flight)
         refusal = machine.complete(state, outcomes)
         if flight.steps[0].decision and outcomes:
@@ -185,7 +187,7 @@ class Flow:
         await workflow.wait_condition(lambda: workflow.all_handlers_finished() or bool(self._ballots))
 
     async def _sleep(self, state: FlowState, dispatcher: Dispatcher) -> None:
-        alarm = self._set_alarm(state)
+        self._alarm.set(state)
         await workflow.wait_condition(
             lambda: bool(
                 dispatcher.landed
@@ -194,21 +196,16 @@ class Flow:
                 or self._ballots
                 or self._stop_wanted
                 or self._resets
-                or alarm.done()
+                or self._alarm.has_rung
                 or workflow.info().is_continue_as_new_suggested()
             )
         )
 
-    def _set_alarm(self, state: FlowState, *, only_if_sooner: bool = False) -> asyncio.Task[None]:
-        """One timer, kept for as long as its time and its reason stay the same."""
-        when, why = machine.next_alarm(state), summaries.of_alarm(state)
-        if self._alarm and not self._alarm[2].done():
-            if self._alarm[:2] == (when, why) or only_if_sooner:
-                return self._alarm[2]
-            self._alarm[2].cancel()
-        delay = max(when - workflow.now(), timedelta(milliseconds=1))
-        self._alarm = when, why, asyncio.create_task(workflow.sleep(delay, summary=why))
-        return self._alarm[2]
+    def _may_continue_as_new(self, state: FlowState, dispatcher: Dispatcher) -> bool:
+        """Only the state is carried over, so all that has arrived must be in it, and it must be small."""
+        unread = dispatcher.landed or self._wakes or self._asks or self._ballots or self._counted
+        suggested = workflow.info().is_continue_as_new_suggested()
+        return suggested and not (unread or state.ended or messages.is_far_behind(state))
 
     def _reason_to_cancel(self, state: FlowState) -> StopReason | None:
         if state.ended:

@@ -19,6 +19,7 @@ from flowbound.core.rules import Rule
 
 DEFAULT_ATTEMPTS = 3
 DEFAULT_ROUNDS = 10
+MAX_QUICK_SECONDS = 300
 
 
 class Webhook(Definition):
@@ -118,4 +119,6 @@ class Automation(Definition):
             raise ValueError("an automation has one address, so it takes at most one `webhook` trigger")
         if self.quick and self.task:
             raise ValueError("a `quick` automation cannot have a `task`")
+        if self.quick and self.timeout_seconds > MAX_QUICK_SECONDS:
+            raise ValueError(f"`quick` is for short functions: `timeout_seconds` is at most {MAX_QUICK_SECONDS}")
         return self

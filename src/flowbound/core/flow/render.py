@@ -128,7 +128,7 @@ class Story:
             events=list(self._events(steps)),
             approvals=[self.approval(approval) for approval in self._approvals_of[run.id]],
             team_calls=list(_team_calls(run, steps)),
-            tool_calls=list(self._tool_calls(steps)),
+            tool_calls=[*self._approved_call(run), *self._tool_calls(steps)],
             model_calls=list(_model_calls(steps)),
             records=list(self._records(steps)),
             messages=[message for step in steps for message in step.messages],
@@ -157,6 +157,21 @@ class Story:
                         subscribers=self._subscribers(event),
                         at=step.at,
                     )
+
+    def _approved_call(self, run: Run) -> Iterator[ToolCallView]:
+        """The call that a continuation begins with. No model asked for it in this run."""
+        made = self._steps.get(runs.stage_id(run.id, "tool"))
+        for approval in self._approvals_of[run.parent or ""]:
+            if made and approval.ask.id == run.approval and approval.ask.held:
+                yield ToolCallView(
+                    id=made.step,
+                    agent=run.agent,
+                    tool=approval.ask.held.tool,
+                    arguments=self.approval(approval).data,
+                    result=made.text,
+                    error=made.error,
+                    at=made.at,
+                )
 
     def _tool_calls(self, steps: list[Details]) -> Iterator[ToolCallView]:
         for step in steps:

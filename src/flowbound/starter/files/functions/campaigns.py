@@ -9,6 +9,6 @@ async def propose(ctx, product: str, discount: int) -> str:
 
 
 async def apply(ctx):
-    decision = ctx.trigger.payload["data"]
+    decision = ctx.trigger.data
     # The decision's own `data` is the campaign, with any correction that the manager made.
     await ctx.records.create("campaign", decision["data"])
