@@ -25,6 +25,7 @@ from flowbound.store import flows, records, tables
 from flowbound.store.database import Database
 from flowbound.workspace.draft import read_draft
 from flowbound.workspace.publishing import publish
+from support.histories import replayer
 from support.model_servers import ModelServer
 from support.postgres import running_postgres
 from support.receivers import WebhookReceiver
@@ -116,6 +117,7 @@ class Trial:
             "every_flow_ends": [f"{flow_id} has no result" for flow_id in self.orders if flow_id not in self.results],
             "one_flow_an_order": [f"{len(listed)} flows are listed"] if extra else [],
             "no_slot_leaks": [f"{slot.workflow_id} has a slot of {slot.automation}" for slot in slots],
+            "histories_replay": await self._replay_failures(),
             **audit.violations(cases),
         }
         for name, count in audit.toll(cases).items():
@@ -125,6 +127,13 @@ class Trial:
             for fault in faults[:8]:
                 print(f"         {fault}")
         return not any(found.values())
+
+    async def _replay_failures(self):
+        everything = self.client.temporal.list_workflows().map_histories()
+        async with replayer().workflow_replay_iterator(everything) as results:
+            return [
+                f"{each.history.workflow_id}: {each.replay_failure}" async for each in results if each.replay_failure
+            ]
 
     def _cases(self):
         journal, written = read_journal(self.folder), defaultdict(list)

@@ -2,6 +2,17 @@
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload
+from temporalio.converter import DataConverter
+from temporalio.worker import Replayer
+
+from flowbound.worker import workflow_runner
+from flowbound.workflows.flow import Flow
+from flowbound.workflows.payloads import FlowPayloads
+
+
+def replayer():
+    converter = DataConverter(payload_converter_class=FlowPayloads)
+    return Replayer(workflows=[Flow], workflow_runner=workflow_runner(), data_converter=converter)
 
 
 async def histories(temporal, flow):

@@ -1,0 +1,124 @@
+"""A failure here means that the change would break flows that are open during an upgrade. Guard it with a patch."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from temporalio import workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.client import WorkflowHistory
+from temporalio.common import RawValue
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from flowbound.client import FlowboundError, FlowClient
+from flowbound.core import names
+from flowbound.settings import Settings
+from flowbound.store import catalog, flows, records, spaces
+from flowbound.store.database import Database
+from flowbound.worker import running_worker
+from support.harness import outline
+from support.histories import replayer
+from support.waiting import eventually
+
+VERSIONS = sorted(Path(__file__).with_name("versions").iterdir())
+HISTORIES = [path for version in VERSIONS for path in sorted(version.glob("*.json"))]
+
+
+def read_history(path):
+    history = WorkflowHistory.from_json("", path.read_text())
+    return WorkflowHistory(history.events[0].workflow_execution_started_event_attributes.workflow_id, history.events)
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def old_store(version, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((version / "store.sql").read_text(encoding="utf-8"))
+    with closing(Database.open(f"sqlite:///{tmp_path / 'old.db'}")) as migrated:
+        yield migrated
+
+
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+async def test_a_history_replays(path):
+    result = await replayer().replay_workflow(read_history(path), raise_on_replay_failure=False)
+    assert result.replay_failure is None
+
+
+def as_far_as(now, then):
+    """`now` without the fields that have been added since `then`."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: as_far_as(now[key], then[key]) for key in now if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(as_far_as, now, then))
+    return now
+
+
+def test_the_store_migrates_and_still_tells_what_temporal_told(version, old_store):
+    endings = [
+        read_history(path).events[-1].workflow_execution_completed_event_attributes for path in version.glob("*.json")
+    ]
+    results = [json.loads(payload.data) for ending in endings for payload in ending.result.payloads]
+    with old_store.reading() as connection:
+        read = {each.id: flows.get(connection, "recorded", each.id) for each in flows.listed(connection, "recorded")}
+        assert len(read) == len(list(version.glob("*.1.json"))) == len(results) + 1
+        for result in results:
+            assert as_far_as(read[result["id"]].model_dump(mode="json"), result) == result
+
+        written = {write.id for flow in read.values() if not flow.test for run in flow.runs for write in run.records}
+        assert {record.id for record in records.listed(connection, "recorded", "line")} == written
+        assert [approval.tool for approval in flows.approvals(connection, "recorded")] == ["refund"]
+        assert sorted(message.author for message in spaces.messages(connection, "recorded", "kitchen")) == [
+            "mert",
+            "sales",
+            "stock",
+        ]
+        assert sorted(agent for agent, _ in catalog.history(connection, "recorded")) == ["sales", "stock"]
+        assert catalog.snapshots_of(connection, catalog.published(connection, "recorded"))
+
+
+@workflow.defn
+class TakeUp:
+    """A server takes no history from outside, but a flow takes its state from whatever continues as it."""
+
+    @workflow.run
+    async def run(self, state: RawValue) -> None:
+        workflow.continue_as_new(state, workflow=names.WORKFLOW, task_queue=names.task_queue("recorded"))
+
+
+def brought_forward(state):
+    """The state with every time moved alike, as if it had been written just now. Its hour limit has long passed."""
+    age = datetime.now(UTC) - datetime.fromisoformat(json.loads(state)["now"])
+    moment = r"\d{4}-\d\d-\d\dT[\d:.]+Z"
+    return re.sub(moment, lambda found: (datetime.fromisoformat(found[0]) + age).isoformat(), state.decode()).encode()
+
+
+async def test_a_flow_that_waited_for_approval_is_finished_by_this_version(version, old_store, temporal):
+    history = read_history(version / "waiting.2.json")
+    [state] = history.events[0].workflow_execution_started_event_attributes.input.payloads
+    state = RawValue(Payload(metadata=state.metadata, data=brought_forward(state.data)))
+    [approval] = await old_store.read(flows.approvals, "recorded")
+    client, queue = FlowClient(temporal, "recorded", timeout=60), uuid4().hex
+
+    async with (
+        Worker(temporal, task_queue=queue, workflows=[TakeUp], workflow_runner=UnsandboxedWorkflowRunner()),
+        running_worker(temporal, old_store, "recorded", Settings(), grace_seconds=0, upkeep=False),
+    ):
+        await temporal.start_workflow(TakeUp.run, state, id=approval.flow_id, task_queue=queue)
+        await eventually(lambda: client.get(approval.flow_id), ignoring=[FlowboundError])
+        await client.approve(approval.flow_id, approval.id, by="mert", args={"amount": 7})
+        await client.result(approval.flow_id)
+
+    flow = await old_store.read(flows.get, "recorded", approval.flow_id)
+    assert outline(flow) == [("sales.refund", 0, "completed"), ("sales.refund", 1, "completed")]
+    assert flow.runs[1].reply == "The refund is made."
+    lines = [each.values["text"] for each in await old_store.read(records.listed, "recorded", "line")]
+    assert [line for line in lines if flow.id in line] == [f"noted in {flow.id}", f"refunded 7 in {flow.id}"]
