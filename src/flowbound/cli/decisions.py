@@ -3,15 +3,14 @@
 from datetime import UTC, datetime
 from typing import Any
 
-import sqlalchemy as sa
-
 from flowbound.cli.following import Follower, report
 from flowbound.cli.invocation import Invocation
 from flowbound.cli.options import checked
 from flowbound.core.requests import Decision
 from flowbound.core.views import ApprovalView, FlowView
 from flowbound.errors import Refused, Unavailable
-from flowbound.store import catalog, flows
+from flowbound.store import flows
+from flowbound.workspace.steering import refuse_if_hopeless
 
 
 async def decide(call: Invocation, wait: bool, **fields: Any) -> None:
@@ -31,7 +30,7 @@ async def decide(call: Invocation, wait: bool, **fields: Any) -> None:
 async def _leave_for_a_worker(
     call: Invocation, follower: Follower, approval: ApprovalView, decision: Decision, wait: bool
 ) -> FlowView:
-    await call.database.read(_refuse_if_hopeless, call.workspace, approval, decision.by)
+    await call.database.read(refuse_if_hopeless, call.workspace, approval, decision.by)
     sent_at = datetime.now(UTC)
     await follower.client.send_decision(approval.flow_id, decision)
     follower.note_silence()
@@ -51,12 +50,3 @@ async def _leave_for_a_worker(
 
 def _is_pending(flow: FlowView, approval: ApprovalView) -> bool:
     return any(each.id == approval.id and each.status == "pending" for each in flow.approvals)
-
-
-def _refuse_if_hopeless(connection: sa.Connection, workspace: str, approval: ApprovalView, member: str) -> None:
-    """The store cannot say that a decision will stand, but it can tell of some that will not."""
-    if approval.status != "pending":
-        raise Refused(f"The approval was already {approval.status}.")
-    release = catalog.release(connection, workspace, flows.stored(connection, workspace, approval.flow_id).ref.release)
-    if member not in (deciders := release.workspace.deciders(tuple(approval.approvers))):
-        raise Refused(f"`{member}` may not decide this. These may: {', '.join(deciders) or 'nobody'}.")

@@ -7,32 +7,26 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from typing import Self
 
 import typer
 from rich.live import Live
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.envconfig import ClientConfigProfile
-from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.cli.invocation import Invocation
 from flowbound.cli.tree import flow_tree, history_link
 from flowbound.client import FlowClient
-from flowbound.core import names
 from flowbound.core.views import FlowView
 from flowbound.errors import NotFound, Unavailable
 from flowbound.settings import DevAddresses
 from flowbound.store import flows
+from flowbound.workspace import steering
 
 STOPPED_OR_FAILED = 3
 
 _ANSWER_SECONDS = 10
 _ANSWER_SECONDS_WITHOUT_POLLERS = 2
 _PATIENCE_SECONDS = 20
-_CATCH_UP_SECONDS = 5
 
 Condition = Callable[[FlowView], bool]
 
@@ -49,8 +43,9 @@ class Follower:
     @classmethod
     async def of(cls, call: Invocation, flow_id: str) -> Self:
         client = await call.client()
-        await _require_own(client, flow_id)
-        timeout = _ANSWER_SECONDS if await _has_pollers(client) else _ANSWER_SECONDS_WITHOUT_POLLERS
+        await steering.require_own(client, flow_id, _ANSWER_SECONDS)
+        has_pollers = await steering.has_pollers(client, _ANSWER_SECONDS)
+        timeout = _ANSWER_SECONDS if has_pollers else _ANSWER_SECONDS_WITHOUT_POLLERS
         return cls(call, FlowClient(client.temporal, client.workspace, timeout=timeout), flow_id)
 
     async def follow(
@@ -80,7 +75,7 @@ class Follower:
                 else:
                     self.unanswered, answered = False, time.monotonic()
                     if has_arrived(flow) or (not wait and answered - started > _ANSWER_SECONDS):
-                        return await self._whole(flow)
+                        return await steering.whole(self._call.database, flow)
                 await asyncio.sleep(pause := min(pause * 1.3, 0.5))
 
     def note_silence(self) -> None:
@@ -95,17 +90,6 @@ class Follower:
         if flow is None:
             raise Unavailable(f"Flow {self._flow_id} has been started, but no worker has taken it yet.")
         return flow
-
-    async def _whole(self, flow: FlowView) -> FlowView:
-        """Also lets the store catch up, so that the user's next command does not find an older flow there."""
-        deadline = time.monotonic() + _CATCH_UP_SECONDS
-        while True:
-            kept = await stored(self._call, flow.id)
-            if kept and _has_caught_up(kept, flow):
-                return kept if flow.truncated or kept.status == flow.status != "running" else flow
-            if time.monotonic() > deadline:
-                return flow
-            await asyncio.sleep(0.02)
 
     @contextmanager
     def _progress(self, wanted: bool) -> Iterator[Callable[[FlowView], None]]:
@@ -139,39 +123,3 @@ def _footer(call: Invocation, flow: FlowView) -> Iterator[str]:
     if ui_url := call.settings.temporal_ui_url:
         namespace = (not DevAddresses.find(call.folder) and ClientConfigProfile.load().namespace) or "default"
         yield f"History in Temporal UI: {history_link(ui_url, namespace, flow)}"
-
-
-def _has_caught_up(kept: FlowView, flow: FlowView) -> bool:
-    if kept.temporal_run_id != flow.temporal_run_id:
-        return False
-    if kept.ended_at:
-        return True
-    decided = [{approval.id for approval in each.approvals if approval.decided_at} for each in (kept, flow)]
-    same_standing = kept.status == flow.status and len(kept.approvals) >= len(flow.approvals)
-    return decided[0] >= decided[1] and (flow.status == "running" or same_standing)
-
-
-async def _require_own(client: FlowClient, flow_id: str) -> None:
-    """Workspaces may share a namespace, so an id in it may be another's flow, or no flow at all."""
-    try:
-        handle = client.temporal.get_workflow_handle(flow_id)
-        found = await handle.describe(rpc_timeout=timedelta(seconds=_ANSWER_SECONDS))
-        if (found.workflow_type, found.task_queue) == (names.WORKFLOW, names.task_queue(client.workspace)):
-            return
-    except RPCError as error:
-        if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
-            raise Unavailable(f"No answer from Temporal: {error.message}") from None
-    raise NotFound(f"There is no flow {flow_id}.")
-
-
-async def _has_pollers(client: FlowClient) -> bool:
-    """Temporal lists a worker for minutes after it has died, so only False is sure."""
-    request = DescribeTaskQueueRequest(
-        namespace=client.temporal.namespace,
-        task_queue=TaskQueue(name=names.task_queue(client.workspace)),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
-    with suppress(RPCError):
-        service = client.temporal.workflow_service
-        return bool((await service.describe_task_queue(request, timeout=timedelta(seconds=_ANSWER_SECONDS))).pollers)
-    return True

@@ -37,10 +37,12 @@ async def dev(
                 for warning in stack.published.warnings:
                     call.note(f"Warning: {warning}")
             await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
+            link, signing_in = await _invitation(services)
             async with services.http(stack.listener), nullcontext() if no_worker else services.worker():
                 call.result(
-                    {"status": "ready", "workspace": services.workspace, **where.model_dump()},
+                    {"status": "ready", "workspace": services.workspace, **where.model_dump(), "sign_in_url": link},
                     f"HTTP         {where.public_url}",
+                    f"Sign in      {signing_in}",
                     f"Temporal UI  {where.temporal_ui_url}",
                     f"Temporal     {where.temporal_address}",
                     f"`{services.workspace}` is ready{', with no worker' if no_worker else ''}. Ctrl-C ends it.",
@@ -102,12 +104,25 @@ async def serve(
                 await forever()
 
 
+async def _invitation(services: "Services") -> tuple[str | None, str]:
+    """A one-time link for the first member of the highest role, and the words to show it with."""
+    from flowbound.web.access import RANKS
+    from flowbound.workspace.publishing import require_published
+
+    members = (await services.database.read(require_published, services.workspace)).workspace.members
+    if not members:
+        return None, "Nobody can: add `members: {NAME: {role: admin}}` to workspace.yml, and publish."
+    member = max(members, key=lambda name: RANKS[members[name].role])
+    link = await services.sign_in_link(member)
+    return link, f"{link}  (once, as {member})"
+
+
 async def _services(call: Invocation, *, lazy: bool = False, metrics: bool = False) -> "Services":
     from flowbound import logs
     from flowbound.client import FlowClient
     from flowbound.dev.services import Services
 
     logs.configure(call.settings, metrics=metrics)
-    return Services(
-        call.workspace, call.database, FlowClient(await call.temporal(lazy=lazy), call.workspace), call.settings
-    )
+    flows = FlowClient(await call.temporal(lazy=lazy), call.workspace)
+    folder = call.folder if any(call.folder.glob("workspace.y*ml")) else None
+    return Services(call.workspace, call.database, flows, call.settings, folder)

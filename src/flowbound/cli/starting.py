@@ -27,7 +27,7 @@ async def run(
     payload = json_value("--input", input)
     launch = Launch(call, test=test)
     launch.find("automation", automation, launch.release.automations)
-    await launch.start(idempotency_key, wait, automation=automation, input=payload, only=only)
+    await launch.start_and_report(idempotency_key, wait, automation=automation, input=payload, only=only)
 
 
 async def emit(
@@ -46,4 +46,4 @@ async def emit(
     given = json_object("--data", data, Decimal)
     launch = Launch(call, test=test)
     fitted = conform(launch.find("event", event, launch.release.events).fields, given)
-    await launch.start(idempotency_key, wait, event=event, data=fitted, dedupe_key=dedupe_key)
+    await launch.start_and_report(idempotency_key, wait, event=event, data=fitted, dedupe_key=dedupe_key)

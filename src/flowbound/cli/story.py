@@ -37,7 +37,7 @@ async def tell(call: Invocation, model: Model | None, *, ask: bool) -> None:
     async with local_stack(folder, prefer_usual_ports=False) as stack:
         services = stack.services
         call.folder, call.settings = folder, services.settings
-        async with services.http(stack.listener), services.worker():
+        async with services.http(stack.listener), services.worker(schedules=False):
             flow = await _play(call, services.flows, ask)
             try:
                 report(call, flow, waited=True)

@@ -54,7 +54,11 @@ async def local_stack(
         cleanup.callback(DevAddresses.path(folder).unlink, missing_ok=True)
         flows = FlowClient(await Client.connect(server.address, data_converter=data_converter()), workspace)
         yield Stack(
-            Services(workspace, database, flows, Settings.for_folder(folder)), server, listener, addresses, draft
+            Services(workspace, database, flows, Settings.for_folder(folder), folder),
+            server,
+            listener,
+            addresses,
+            draft,
         )
 
 

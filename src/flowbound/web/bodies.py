@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from flowbound.core.data import parse
+from flowbound.core.data import faithful, parse, plain
 from flowbound.core.requests import MAX_INPUT_BYTES
 from flowbound.errors import InvalidInput
 from flowbound.web.errors import TooLarge
@@ -44,11 +44,19 @@ def decode(body: bytes, content_type: str) -> Any:
         raise web.HTTPUnsupportedMediaType(text=f"Send JSON, or a form as {FORM}.")
     # `curl -d` calls everything a form. A real one has its braces and brackets escaped, or a name before them.
     if content_type == FORM and not body.lstrip().startswith((b"{", b"[")):
-        return _form(body)
+        return form(body)
     return parse(body)
 
 
-def _form(body: bytes) -> dict[str, str | list[str]]:
+def exact_json(text: str | bytes, what: str) -> Any:
+    """JSON in which a decimal that a float cannot hold becomes text, which is how money travels."""
+    try:
+        return plain(parse(text, parse_float=faithful), what, MAX_BODY_BYTES)
+    except ArithmeticError:
+        raise InvalidInput(f"A number in {what} is out of range.") from None
+
+
+def form(body: bytes) -> dict[str, str | list[str]]:
     try:
         fields = parse_qs(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FORM_FIELDS)
     except UnicodeDecodeError:

@@ -10,17 +10,15 @@ import sqlalchemy as sa
 import structlog
 from aiohttp import web
 
-from flowbound.client import FlowClient
 from flowbound.core.data import parse, plain
 from flowbound.core.definitions.automation import Webhook
-from flowbound.core.release import Release
 from flowbound.core.requests import MAX_INPUT_BYTES, Start
 from flowbound.core.rules import Rule, first_failing
 from flowbound.errors import InvalidInput, NotFound, Refused, Unavailable
 from flowbound.store import catalog
-from flowbound.store.database import Database
 from flowbound.web import bodies, signatures
 from flowbound.web.errors import Unauthenticated
+from flowbound.web.site import Site
 
 log = structlog.get_logger()
 
@@ -37,11 +35,8 @@ class _Hook:
 
 
 class Hooks:
-    def __init__(self, workspace: str, database: Database, flows: FlowClient) -> None:
-        self._workspace = workspace
-        self._database = database
-        self._flows = flows
-        self._latest: tuple[str, Release] | None = None
+    def __init__(self, site: Site) -> None:
+        self._site = site
 
     async def receive(self, request: web.Request) -> web.Response:
         body = await bodies.read_body(request)
@@ -55,7 +50,7 @@ class Hooks:
             raise Unavailable("Temporal or the database did not answer. Send the delivery again later.") from None
 
     async def _deliver(self, name: str, request: web.Request, body: bytes) -> web.Response:
-        hook = await self._database.read(self._look_up, name)
+        hook = await self._site.database.read(self._look_up, name)
         _authenticate(name, hook.webhook, request, body)
         if not hook.is_enabled:
             raise Refused(f"`{name}` is switched off, so no flow was started.")
@@ -64,7 +59,7 @@ class Hooks:
         payload = _payload(hook.webhook, request, body)
         if rule := first_failing(hook.rules, payload):
             return web.json_response({"flow_id": None, "rule": str(rule)})
-        flow_id = await self._flows.start(
+        flow_id = await self._site.flows.start(
             Start(automation=name, input=payload, via="webhook"),
             idempotency_key=signatures.delivery_id(hook.webhook.scheme, request.headers, payload),
         )
@@ -72,21 +67,13 @@ class Hooks:
         return web.json_response({"flow_id": flow_id}, status=202)
 
     def _look_up(self, connection: sa.Connection, name: str) -> _Hook:
-        release = self._published(connection)
+        release = self._site.published(connection)
         if automation := release.automations.get(name) if release else None:
             for trigger in automation.when:
                 if trigger.webhook:
-                    is_paused = name in catalog.pauses(connection, self._workspace)
+                    is_paused = name in catalog.pauses(connection, self._site.workspace)
                     return _Hook(trigger.webhook, trigger.rules, automation.enabled, is_paused)
         raise NotFound("No published automation takes webhooks at this address.")
-
-    def _published(self, connection: sa.Connection) -> Release | None:
-        if (release_id := catalog.head(connection, self._workspace).release) is None:
-            return None
-        latest = self._latest
-        if latest is None or latest[0] != release_id:
-            latest = self._latest = release_id, catalog.release(connection, self._workspace, release_id)
-        return latest[1]
 
 
 def _authenticate(name: str, webhook: Webhook, request: web.Request, body: bytes) -> None:

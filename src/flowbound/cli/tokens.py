@@ -1,0 +1,50 @@
+"""`token`, `tokens` and `revoke`: what members sign in with."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.terminal import table
+from flowbound.errors import InvalidInput, NotFound
+
+
+def token(
+    call: Invocation,
+    member: str,
+    link: Annotated[bool, Option("--link", help="A link that signs a browser in once, in place of a token.")] = False,
+) -> None:
+    """Make a bearer token for the API and the pages. It is shown only now."""
+    from flowbound.core.data import suggest
+    from flowbound.store import credentials
+    from flowbound.workspace.publishing import require_published
+
+    if link and not call.settings.public_url:
+        raise InvalidInput("A link needs the server's address. Start `flowbound dev`, or set FLOWBOUND_PUBLIC_URL.")
+    with call.database.writing() as connection:
+        if member not in (members := require_published(connection, call.workspace).workspace.members):
+            raise NotFound(f"No member `{member}` is published. {suggest(member, members)}")
+        secret = credentials.issue(connection, call.workspace, member, "link" if link else "token")
+    shown = credentials.sign_in_link(call.settings.public_url or "", secret) if link else secret
+    call.result({"member": member, "link" if link else "token": shown}, shown)
+
+
+def tokens(call: Invocation) -> None:
+    """List the tokens, unused sign-in links and browser sessions that are valid."""
+    from flowbound.store import credentials
+
+    with call.database.reading() as connection:
+        found = credentials.listed(connection, call.workspace)
+    rows = ((each.id, each.member, each.kind, f"{each.created_at.astimezone():%b %d %H:%M}") for each in found)
+    call.result(found, table(("Id", "Member", "Kind", "Made"), rows, empty="There are none."))
+
+
+def revoke(
+    call: Invocation, credential: Annotated[str, Argument(metavar="ID", help="As `flowbound tokens` lists it.")]
+) -> None:
+    """End a token, a link or a session at once. Browsers that signed in with a token are signed out too."""
+    from flowbound.store import credentials
+
+    with call.database.writing() as connection:
+        credentials.revoke(connection, call.workspace, credential)
+    call.result({"revoked": credential}, f"{credential} is revoked.")

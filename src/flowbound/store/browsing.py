@@ -1,0 +1,170 @@
+"""What the pages and the API ask of the read model: a page of something at a time, and sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+import sqlalchemy as sa
+
+from flowbound.core.flow import render
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import Run
+from flowbound.core.views import Amount, ApprovalStatus, ApprovalView, RunStatus, SkipReason, TeamCallView, View
+from flowbound.store import flows, records, tables
+
+Place = tuple[datetime, str]
+"""Where a page ended: the time and the id of its last row."""
+
+
+class RunLine(View):
+    """A run, as its automation's list shows it."""
+
+    id: str
+    flow_id: str
+    temporal_run_id: str
+    test: bool
+    trigger: str
+    status: RunStatus
+    skip_reason: SkipReason | None
+    error: str | None
+    found_nothing: bool
+    credits: Amount
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class InboxCall(TeamCallView):
+    """A question that an agent was asked by its team."""
+
+    flow_id: str
+    run: str
+    test: bool
+    scripted: bool
+    """The answer came from a scripted model."""
+
+
+@dataclass(frozen=True)
+class Spending:
+    agent: str
+    period: int
+    credits: Decimal
+
+
+def version(connection: sa.Connection, workspace: str, flow_id: str) -> str:
+    """Changes whenever the flow's JSON may have, and costs far less."""
+    flow, step = tables.flows.c, tables.steps.c
+    ended = sa.select(sa.func.count(step.ended_at)).where(step.flow == flow.key).scalar_subquery()
+    query = sa.select(flow.key, flow.revision, ended).filter_by(workspace=workspace, id=flow_id)
+    return ".".join(map(str, connection.execute(query.order_by(flow.started_at.desc()).limit(1)).first() or ()))
+
+
+def pending_approvals(connection: sa.Connection, workspace: str) -> int:
+    query = sa.select(sa.func.count()).select_from(tables.approvals).filter_by(workspace=workspace, status="pending")
+    return connection.scalar(query) or 0
+
+
+def approvals(
+    connection: sa.Connection, workspace: str, status: ApprovalStatus, after: Place | None, limit: int
+) -> list[ApprovalView]:
+    """Pending ones oldest first, as they have waited longest. Others newest first."""
+    asked = tables.approvals.c
+    query = sa.select(asked.id).filter_by(workspace=workspace, status=status)
+    query = _paged(query, asked.asked_at, asked.id, after, limit, newest_first=status != "pending")
+    return [flows.approval(connection, workspace, approval_id) for approval_id in connection.scalars(query).all()]
+
+
+def runs(
+    connection: sa.Connection, workspace: str, agent: str, automation: str, after: Place | None, limit: int
+) -> list[RunLine]:
+    """Newest first. A run's id is unique only within its flow, so a place has `temporal_run_id` and then `id`."""
+    run, flow = tables.runs.c, tables.flows.c
+    query = sa.select(run.body, flow.body).join_from(tables.runs, tables.flows, flow.key == run.flow)
+    query = query.where(run.workspace == workspace, run.agent == agent, run.automation == automation)
+    lines = []
+    for run_body, flow_body in connection.execute(_paged(query, run.started_at, run.flow + run.id, after, limit)):
+        ref = flows.StoredFlow.model_validate_json(flow_body).ref
+        fields = dict(Run.model_validate_json(run_body))
+        lines.append(RunLine(**fields, flow_id=ref.id, temporal_run_id=ref.key, test=ref.test))
+    return lines
+
+
+def inbox(
+    connection: sa.Connection, workspace: str, agent: str, after: Place | None, limit: int
+) -> list[tuple[Place, InboxCall]]:
+    """The team calls to an agent, newest first."""
+    call = tables.team_calls.c
+    query = sa.select(tables.team_calls).filter_by(workspace=workspace, agent=agent)
+    rows = connection.execute(_paged(query, call.asked_at, call.flow + call.id, after, limit)).all()
+    told = {place: _team_calls(connection, *place) for place in {(row.flow, row.run) for row in rows}}
+    return [
+        ((row.asked_at, row.flow + row.id), told[row.flow, row.run][row.id])
+        for row in rows
+        if row.id in told[row.flow, row.run]
+    ]
+
+
+def newest_records(
+    connection: sa.Connection, workspace: str, record_type: str, after_id: str | None, limit: int
+) -> list[records.Record]:
+    record = tables.records.c
+    query = sa.select(record.id).filter_by(workspace=workspace, type=record_type)
+    if after_id:
+        last = sa.select(record.position).filter_by(workspace=workspace, id=after_id).correlate(None)
+        query = query.where(record.position < last.scalar_subquery())
+    ids = connection.scalars(query.order_by(record.position.desc()).limit(limit)).all()
+    return [found for record_id in ids if (found := records.get(connection, workspace, record_id))]
+
+
+def record_counts(connection: sa.Connection, workspace: str) -> dict[str, int]:
+    query = sa.select(tables.records.c.type, sa.func.count()).filter_by(workspace=workspace).group_by("type")
+    return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def spending(connection: sa.Connection, workspace: str, bounds: Sequence[datetime]) -> list[Spending]:
+    """Each agent's credits in the flows that started between one of `bounds` and the next."""
+    share = tables.flow_agents.c
+    ends = [(share.started_at < end, number) for number, (_, end) in enumerate(pairwise(bounds))]
+    period = sa.case(*ends).label("period")
+    query = sa.select(share.agent, period, sa.func.sum(share.microcredits)).filter_by(workspace=workspace)
+    query = query.where(share.started_at >= bounds[0], share.started_at < bounds[-1], share.microcredits > 0)
+    rows = connection.execute(query.group_by(share.agent, period))
+    return [Spending(agent, number, Decimal(micro).scaleb(-6)) for agent, number, micro in rows]
+
+
+def _team_calls(connection: sa.Connection, flow_key: str, run: str) -> dict[str, InboxCall]:
+    """One run's, without reading the rest of its flow."""
+    flow, step = flows.by_key(connection, flow_key), tables.steps.c
+    query = sa.select(step.outcome).filter_by(flow=flow_key, run=run).order_by(step.ended_at, step.id)
+    details = [each.details for each in map(Outcome.model_validate_json, connection.scalars(query)) if each.details]
+    story = render.Story(flow.ref, flow.totals, flows.runs_of(connection, flow_key, [run]), [], details)
+    return {
+        call.id: InboxCall(
+            **dict(call),
+            flow_id=flow.ref.id,
+            run=run,
+            test=flow.ref.test,
+            scripted=any(made.scripted and made.agent == call.agent for made in view.model_calls),
+        )
+        for view in story.flow().runs
+        for call in view.team_calls
+    }
+
+
+def _paged(
+    query: sa.Select[*tuple[Any, ...]],
+    time: sa.ColumnElement[Any],
+    key: sa.ColumnElement[Any],
+    after: Place | None,
+    limit: int,
+    *,
+    newest_first: bool = True,
+) -> sa.Select[*tuple[Any, ...]]:
+    """By key and not by offset, so that a late page costs what the first does, and new rows shift nothing."""
+    if after and newest_first:
+        query = query.where(time <= after[0], (time < after[0]) | (key < after[1]))
+    elif after:
+        query = query.where(time >= after[0], (time > after[0]) | (key > after[1]))
+    return query.order_by(*((time.desc(), key.desc()) if newest_first else (time, key))).limit(limit)

@@ -1,0 +1,1 @@
+"""The operations of the HTTP API. Pages call the same functions."""

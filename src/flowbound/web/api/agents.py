@@ -1,0 +1,199 @@
+"""Agents: what they publish and hear, their automations and their inbox."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from flowbound.core.data import suggest
+from flowbound.core.definitions.agent import Event, Tool
+from flowbound.core.definitions.automation import Automation
+from flowbound.core.release import Release
+from flowbound.errors import FlowboundError, NotFound
+from flowbound.store import browsing, catalog
+from flowbound.store.browsing import InboxCall, RunLine
+from flowbound.web.api.workspace import update_schedules
+from flowbound.web.paging import Listing, PageQuery, Shape
+from flowbound.web.routing import Routes
+from flowbound.web.visit import Visit
+from flowbound.workspace import controls
+from flowbound.workspace.chain import Chain, chain_of
+from flowbound.workspace.draft import Draft
+
+routes = Routes()
+
+Standing = Literal["published", "draft"]
+
+
+class Subscriber(Shape):
+    automation: str
+    paused: str | None
+    """Why, if it is."""
+
+
+class AgentEvent(Shape):
+    agent: str
+    key: str
+    standing: Standing
+    definition: Event
+    publishers: list[str]
+    """The `publish_` tool, and the functions that publish it."""
+    subscribers: list[Subscriber]
+
+
+class AutomationView(Shape):
+    agent: str
+    name: str
+    standing: Standing
+    paused: str | None
+    """Why, if it is."""
+    definition: Automation
+
+
+class AgentView(Shape):
+    name: str
+    version: int | None
+    """Empty while the agent is only in the draft."""
+    description: str
+    instructions: str
+    model: str | None
+    """`provider:name`, or `scripted`."""
+    team: list[str]
+    tools: dict[str, Tool]
+    events: list[AgentEvent]
+    automations: list[AutomationView]
+
+
+class AgentDetail(AgentView):
+    can_subscribe_to: list[AgentEvent]
+    """The published events of other agents."""
+
+
+class Roster:
+    """The published agents, with what the draft adds to them. A draft that is missing or broken adds nothing."""
+
+    def __init__(self, live: Release, chain: Chain, draft: Draft | None, pauses: Mapping[str, str]) -> None:
+        self.chain, self.pauses = chain, pauses
+        self._live, self._draft = live, draft
+        self._drafted = draft.release if draft else live
+
+    @classmethod
+    async def of(cls, visit: Visit) -> "Roster":
+        draft = None
+        with suppress(FlowboundError):
+            draft = await visit.site.draft(visit.release)
+        return cls(visit.release, await get_chain(visit), draft, await visit.read(catalog.pauses))
+
+    def agents(self) -> list[AgentView]:
+        return [self._agent(name) for name in sorted({*self._live.versions, *self._drafted.versions})]
+
+    def agent(self, name: str) -> AgentDetail:
+        if name not in (known := {*self._live.versions, *self._drafted.versions}):
+            raise NotFound(f"There is no agent `{name}`. {suggest(name, known)}")
+        others = [self._event(event) for event in self._live.events if not event.startswith(f"{name}.")]
+        return AgentDetail(**dict(self._agent(name)), can_subscribe_to=others)
+
+    def automation(self, name: str) -> AutomationView:
+        agent, _, key = name.partition(".")
+        is_live = name in self._live.automations
+        definition = (self._live if is_live else self._drafted).automation(name)
+        standing: Standing = "published" if is_live else "draft"
+        return AutomationView(
+            agent=agent, name=key, standing=standing, paused=self.pauses.get(name), definition=definition
+        )
+
+    def _agent(self, name: str) -> AgentView:
+        release = self._live if name in self._live.versions else self._drafted
+        version = release.versions[name]
+        model = release.workspace.models.get(version.agent.model)
+
+        def own(live: Collection[str], drafted: Collection[str]) -> list[str]:
+            return [each for each in dict.fromkeys([*live, *drafted]) if each.startswith(f"{name}.")]
+
+        return AgentView(
+            name=name,
+            version=version.number or None,
+            description=version.agent.description,
+            instructions=version.agent.instructions,
+            model=model.label if model else None,
+            team=list(version.agent.team),
+            tools=version.agent.tools,
+            events=[self._event(each) for each in own(self._live.events, self._drafted.events)],
+            automations=[self.automation(each) for each in own(self._live.automations, self._drafted.automations)],
+        )
+
+    def _event(self, name: str) -> AgentEvent:
+        agent, _, key = name.partition(".")
+        is_live = name in self._live.events
+        release, chain = (self._live, self.chain) if is_live or not self._draft else (self._drafted, self._draft.chain)
+        return AgentEvent(
+            agent=agent,
+            key=key,
+            standing="published" if is_live else "draft",
+            definition=release.events[name],
+            publishers=chain.publishers[name],
+            subscribers=[Subscriber(automation=each, paused=self._why_off(each)) for each in chain.subscribers[name]],
+        )
+
+    def _why_off(self, name: str) -> str | None:
+        is_enabled = name not in self._live.automations or self._live.automations[name].enabled
+        return self.pauses.get(name) or (None if is_enabled else "Switched off in its file.")
+
+
+class Pause(Shape):
+    automation: str
+    paused: str | None
+    """Why, if it is."""
+
+
+@routes.api("GET", "/api/chain")
+async def get_chain(visit: Visit) -> Chain:
+    """Read which published automation can start which."""
+    snapshots = await visit.site.database.read(catalog.snapshots_of, visit.release)
+    return await asyncio.to_thread(chain_of, visit.release, snapshots)
+
+
+@routes.api("GET", "/api/agents")
+async def list_agents(visit: Visit) -> list[AgentView]:
+    """List the agents, those that are only drafts too."""
+    return (await Roster.of(visit)).agents()
+
+
+@routes.api("GET", "/api/agents/{name}")
+async def get_agent(visit: Visit, name: str) -> AgentDetail:
+    """Read an agent."""
+    return (await Roster.of(visit)).agent(name)
+
+
+@routes.api("GET", "/api/agents/{name}/inbox")
+async def list_team_calls(visit: Visit, name: str, query: PageQuery) -> Listing[InboxCall]:
+    """List the questions that an agent was asked by its team, newest first."""
+    page = query.listing(await visit.read(browsing.inbox, name, query.place, query.rows), lambda row: row[0])
+    return Listing([call for _, call in page.items], page.next)
+
+
+@routes.api("GET", "/api/agents/{name}/automations/{automation}/runs")
+async def list_runs(visit: Visit, name: str, automation: str, query: PageQuery) -> Listing[RunLine]:
+    """List an automation's runs, newest first."""
+    found = await visit.read(browsing.runs, name, automation, query.place, query.rows)
+    return query.listing(found, lambda run: (run.started_at, run.temporal_run_id + run.id))
+
+
+@routes.api("POST", "/api/agents/{name}/automations/{automation}/pause", role="admin")
+async def pause(visit: Visit, name: str, automation: str) -> Pause:
+    """Stop an automation from starting new runs, at once."""
+    site, target = visit.site, f"{name}.{automation}"
+    reason = await asyncio.to_thread(
+        controls.pause, site.database, site.workspace, target, f"Paused by {visit.member}."
+    )
+    await update_schedules(visit)
+    return Pause(automation=target, paused=reason)
+
+
+@routes.api("POST", "/api/agents/{name}/automations/{automation}/resume", role="admin")
+async def resume(visit: Visit, name: str, automation: str) -> Pause:
+    """Let a paused automation run again."""
+    site, target = visit.site, f"{name}.{automation}"
+    await asyncio.to_thread(controls.resume, site.database, site.workspace, target)
+    await update_schedules(visit)
+    return Pause(automation=target, paused=None)

@@ -1,0 +1,70 @@
+"""Listing and deciding approvals."""
+
+from typing import Any
+
+from pydantic import Field, StrictBool
+
+from flowbound.core.requests import Decision
+from flowbound.core.views import ApprovalStatus, ApprovalView, FlowView
+from flowbound.errors import NotFound, Refused, Unavailable
+from flowbound.store import browsing, flows
+from flowbound.web.api.flows import impatient_client
+from flowbound.web.errors import Forbidden
+from flowbound.web.paging import Body, Listing, PageQuery
+from flowbound.web.routing import Routes
+from flowbound.web.visit import Visit, validated
+from flowbound.workspace import steering
+
+routes = Routes()
+
+
+class ApprovalQuery(PageQuery):
+    status: ApprovalStatus = "pending"
+
+
+class Verdict(Body):
+    approved: StrictBool
+    comment: str | None = Field(None, max_length=2000)
+    args: dict[str, Any] | None = None
+    """Corrections. Each key replaces the one of that name in the request's data or the held call's arguments."""
+    by: str | None = None
+    """It may only repeat the name of the signed-in member."""
+
+
+@routes.api("GET", "/api/approvals")
+async def list_approvals(visit: Visit, query: ApprovalQuery) -> Listing[ApprovalView]:
+    """List approvals: pending ones oldest first, others newest first."""
+    found = await visit.read(browsing.approvals, query.status, query.place, query.rows)
+    return query.listing(found, lambda approval: (approval.asked_at, approval.id))
+
+
+@routes.api("GET", "/api/approvals/{id}")
+async def get_approval(visit: Visit, id: str) -> ApprovalView:
+    """Read an approval."""
+    return await visit.read(flows.approval, id)
+
+
+@routes.api("POST", "/api/approvals/{id}")
+async def decide(visit: Visit, id: str, body: Verdict) -> FlowView:
+    """Approve or reject, as the signed-in member, and get the flow.
+
+    An admin or an approver may or, if the request names members, only those.
+    """
+    if body.by not in (None, visit.member):
+        raise Forbidden(f"You decide as `{visit.member}`. Leave out `by`.")
+    approval = await get_approval(visit, id)
+    decision = validated(Decision, dict(body) | {"approval": id, "by": visit.member})
+    forbidden = await visit.read(steering.why_not_allowed, approval, visit.member)
+    try:
+        # Sent even if it is bound to be refused, so that the flow keeps the attempt.
+        flow = await (await impatient_client(visit)).decide(approval.flow_id, decision)
+    except (Refused, NotFound, Unavailable) as error:
+        if forbidden:
+            raise Forbidden(forbidden) from None
+        if isinstance(error, Refused):
+            raise
+        await visit.read(steering.refuse_if_hopeless, approval, visit.member)
+        await visit.site.flows.send_decision(approval.flow_id, decision)
+        visit.deferred = True
+        return await visit.read(flows.get, approval.flow_id)
+    return await steering.whole(visit.site.database, flow)

@@ -1,0 +1,74 @@
+"""Spaces and their messages."""
+
+from pydantic import Field
+
+from flowbound.core.conversations import Message, Space
+from flowbound.core.mentions import completions
+from flowbound.core.requests import MAX_MESSAGE_CHARACTERS
+from flowbound.core.views import FlowView
+from flowbound.store import spaces
+from flowbound.web.api.flows import MembersStart, start_flow
+from flowbound.web.paging import Body, Listing, PageQuery, Shape
+from flowbound.web.routing import Routes
+from flowbound.web.visit import Visit, validated
+
+routes = Routes()
+
+_SUGGESTIONS = 8
+
+
+class MessageQuery(PageQuery):
+    after: str | None = Field(None, pattern=r"^[0-9]{1,9}$")
+    """Where the page before ended. Take it from that page's `Link` header."""
+
+
+class Words(Body):
+    text: str = Field(min_length=1, max_length=MAX_MESSAGE_CHARACTERS)
+
+
+class MentionQuery(Shape):
+    typed: str = Field("", max_length=64)
+    """What follows the `@` so far."""
+
+
+class Mentionable(Shape):
+    name: str
+    is_agent: bool
+
+
+@routes.api("GET", "/api/spaces")
+async def list_spaces(visit: Visit) -> list[Space]:
+    """List the spaces."""
+    return await visit.read(spaces.listed)
+
+
+@routes.api("GET", "/api/spaces/{name}")
+async def get_space(visit: Visit, name: str) -> Space:
+    """Read a space."""
+    return await visit.read(spaces.get, name)
+
+
+@routes.api("GET", "/api/spaces/{name}/messages")
+async def list_messages(visit: Visit, name: str, query: MessageQuery) -> Listing[Message]:
+    """List a space's messages, newest first."""
+    await get_space(visit, name)
+    found = await visit.read(spaces.messages, name, before=int(query.after) if query.after else None, limit=query.limit)
+    return Listing(found[::-1], str(found[0].number) if found and found[0].number > 1 else None)
+
+
+@routes.api("POST", "/api/spaces/{name}/messages", status=201)
+async def say(visit: Visit, name: str, body: Words) -> FlowView | None:
+    """Say something in a space, which is made if it is new.
+
+    The answer is the flow that the message started, or null if it dispatched nobody.
+    """
+    flow = await start_flow(visit, validated(MembersStart, {"space": name, "text": body.text}, visit.member))
+    return flow if visit.deferred or not flow.origin.note else None
+
+
+@routes.api("GET", "/api/mentions")
+async def complete_mention(visit: Visit, query: MentionQuery) -> list[Mentionable]:
+    """List the agents, and then the members, that a half-typed mention could mean."""
+    agents = completions(query.typed, visit.release.versions)
+    members = completions(query.typed, visit.release.workspace.members.keys() - set(agents))
+    return [Mentionable(name=name, is_agent=name in agents) for name in [*agents, *members][:_SUGGESTIONS]]

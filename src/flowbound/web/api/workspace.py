@@ -1,0 +1,140 @@
+"""The workspace as a whole: its limits, its spending, and publishing its draft."""
+
+import asyncio
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from pydantic import Field
+
+from flowbound.core.definitions.base import Name
+from flowbound.core.definitions.workspace import Limits
+from flowbound.core.views import Amount
+from flowbound.errors import Refused, Unavailable
+from flowbound.store import browsing, catalog
+from flowbound.web.access import Role
+from flowbound.web.paging import Body, Shape
+from flowbound.web.routing import Routes
+from flowbound.web.visit import Visit
+from flowbound.workspace import controls, publishing
+from flowbound.workspace.publishing import Change
+from flowbound.workspace.schedules import ever_scheduled, reconcile_schedules
+
+routes = Routes()
+
+_SCHEDULE_SECONDS = 5
+
+
+class Me(Shape):
+    workspace: str
+    member: str
+    role: Role
+    has_folder: bool
+    """Without one, the server has no draft to test or publish."""
+
+
+class LimitsView(Shape):
+    limits: Limits
+    """What a new flow gets."""
+    in_file: Limits
+    """What the published `workspace.yml` says."""
+
+
+class CreditQuery(Shape):
+    days: int = Field(14, ge=1, le=31)
+
+
+class DailyCredits(Shape):
+    day: date
+    """In the workspace's time zone. A flow counts on the day it started."""
+    agents: dict[str, Amount]
+
+
+class PublishRequest(Body):
+    agents: list[Name] = Field([], max_length=1000)
+    """With none named, the whole folder, removals included."""
+    dry_run: bool = False
+    draft: str | None = None
+    """The `draft` of an earlier dry run. Publishing is refused if the folder has changed since."""
+
+
+class PublicationView(Shape):
+    draft: str
+    dry_run: bool
+    settings_changed: bool
+    agents: list[Change]
+    paused: dict[str, str]
+    """The automations that lose their source event, with the reason that each is given."""
+    warnings: list[str]
+
+
+@routes.api("GET", "/api/me")
+async def get_me(visit: Visit) -> Me:
+    """Tell whose token this is."""
+    return Me(workspace=visit.site.workspace, member=visit.member, role=visit.role, has_folder=bool(visit.site.folder))
+
+
+@routes.api("GET", "/api/limits")
+async def get_limits(visit: Visit) -> LimitsView:
+    """Read the flow limits."""
+    in_file = visit.release.workspace.limits
+    return LimitsView(limits=(await visit.read(catalog.head)).limits or in_file, in_file=in_file)
+
+
+@routes.api("PUT", "/api/limits", role="admin")
+async def set_limits(visit: Visit, body: Limits) -> LimitsView:
+    """Change the limits of new flows.
+
+    One that is left out stays as it is. The change holds until other limits are published in `workspace.yml`.
+    """
+    limits = (await get_limits(visit)).limits.model_copy(update=body.model_dump(exclude_unset=True))
+    await asyncio.to_thread(controls.set_limits, visit.site.database, visit.site.workspace, limits)
+    return await get_limits(visit)
+
+
+@routes.api("DELETE", "/api/limits", role="admin")
+async def reset_limits(visit: Visit) -> LimitsView:
+    """Go back to the limits in `workspace.yml`."""
+    await asyncio.to_thread(controls.set_limits, visit.site.database, visit.site.workspace, None)
+    return await get_limits(visit)
+
+
+@routes.api("GET", "/api/credits")
+async def list_credits(visit: Visit, query: CreditQuery) -> list[DailyCredits]:
+    """List the credits spent, by day and agent, up to today."""
+    zone = ZoneInfo(visit.release.workspace.timezone)
+    days = [datetime.now(zone).date() + timedelta(days=offset) for offset in range(1 - query.days, 2)]
+    spent = await visit.read(browsing.spending, [datetime.combine(day, time(), zone) for day in days])
+    return [
+        DailyCredits(day=day, agents={each.agent: each.credits for each in spent if each.period == number})
+        for number, day in enumerate(days[:-1])
+    ]
+
+
+@routes.api("POST", "/api/publish", role="admin")
+async def publish(visit: Visit, body: PublishRequest) -> PublicationView:
+    """Make the draft in the server's folder live."""
+    draft = await visit.site.draft(visit.release, tuple(body.agents))
+    if body.draft not in (None, draft.release.id):
+        raise Refused("The draft has changed since you looked at it. Look again, then publish.")
+    done = await asyncio.to_thread(publishing.publish, visit.site.database, draft, body.agents, body.dry_run)
+    if not body.dry_run:
+        await update_schedules(visit)
+    return PublicationView(
+        draft=draft.release.id,
+        dry_run=body.dry_run,
+        settings_changed=done.settings_changed,
+        agents=done.changes,
+        paused=done.paused,
+        warnings=[str(warning) for warning in draft.warnings],
+    )
+
+
+async def update_schedules(visit: Visit) -> None:
+    """After a change that is already stored. If Temporal is down, a worker does this later."""
+    site = visit.site
+    try:
+        if await visit.read(ever_scheduled):
+            reconciling = reconcile_schedules(site.flows.temporal, site.database, site.workspace)
+            await asyncio.wait_for(reconciling, _SCHEDULE_SECONDS)
+    except (Unavailable, TimeoutError, RuntimeError):
+        visit.deferred = True

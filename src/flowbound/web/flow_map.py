@@ -1,0 +1,165 @@
+"""A flow as a tree of boxes. Wide fan-outs are folded, so that 500 runs take no more room than a dozen."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from flowbound.core.views import ApprovalView, FlowView, RunView
+from flowbound.web import words
+from flowbound.web.diagram import Box, Chip
+from flowbound.web.templating import link
+
+MAX_SIBLINGS = 6
+_MAX_CHIPS = 3
+_HOPS = {"wake": "mentions", "send_to_agent": "sends", "ask_agent": "asks", "delegate_task": "delegates"}
+
+
+@dataclass(eq=False)
+class _Node:
+    item: RunView | ApprovalView
+    hop: str
+    children: list["_Node"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return words.run_name(self.item) if isinstance(self.item, RunView) else ""
+
+    def holds(self, run_id: str | None) -> bool:
+        return self.item.id == run_id or any(child.holds(run_id) for child in self.children)
+
+
+class FlowMap:
+    def __init__(self, flow: FlowView, run: str | None = None, group: str | None = None) -> None:
+        """`run` is a run to show by itself, and `group` the id of any member of a folded box."""
+        self._flow, self._group = flow, group
+        self._asked_for = next((each for each in flow.runs if each.id == run), None)
+        self.run = self._asked_for or (None if group else _most_telling(flow))
+        self.group: list[RunView | ApprovalView] = []
+        """What is in the chosen folded box."""
+        self._box_of: dict[str, str] = {}
+        self._joins: list[tuple[Box, list[str]]] = []
+        self.roots = self._boxes(_tree(flow))
+        if not (self.run or self.group):  # the group has since become too small to fold
+            self.run = next((each for each in flow.runs if each.id == group), None) or _most_telling(flow)
+        for box, awaited in self._joins:
+            box.also_from = [(key, "after") for key in dict.fromkeys(map(self._box_of.get, awaited)) if key]
+
+    def _boxes(self, siblings: Sequence[_Node]) -> list[Box]:
+        apart = next((node for node in siblings if self._asked_for and node.holds(self._asked_for.id)), None)
+
+        def grouped(key: Callable[[_Node], Hashable]) -> list[list[_Node]]:
+            groups = defaultdict(list)
+            for node in siblings:
+                groups[node if node is apart else key(node)].append(node)
+            return list(groups.values())
+
+        groups = grouped(lambda node: node)
+        if len(groups) > MAX_SIBLINGS:
+            groups = grouped(lambda node: (node.name, node.hop, node.item.status))
+        if len(groups) > MAX_SIBLINGS:
+            groups = grouped(lambda node: (type(node.item), node.item.status))
+        return [self._box(nodes) for nodes in groups]
+
+    def _box(self, nodes: list[_Node]) -> Box:
+        first, items = nodes[0], [node.item for node in nodes]
+        box = self._run_box(first.item) if isinstance(first.item, RunView) else _approval_box(first.item)
+        box.hop = words.listing((node.hop for node in nodes), most=2)
+        if len(nodes) > 1:
+            self._fold(box, items)
+        self._box_of |= {item.id: box.key for item in items}
+        if isinstance(first.item, RunView) and first.item.after:
+            self._joins.append((box, [each for each in first.item.after if each != first.item.parent]))
+        box.children = self._boxes([child for node in nodes for child in node.children])
+        return box
+
+    def _run_box(self, run: RunView) -> Box:
+        href = link("flows", self._flow.id, run=run.id) + "#chosen"
+        chips = [
+            Chip(
+                f"{'asks' if call.depth == 1 else f'{call.asked_by} asks'} {call.agent}",
+                link("flows", self._flow.id, "calls", call.id),
+            )
+            for call in run.team_calls
+        ]
+        if len(chips) > _MAX_CHIPS:
+            chips[_MAX_CHIPS - 1 :] = [Chip(f"{len(chips) - _MAX_CHIPS + 1} more team calls", href)]
+        note = (run.skip_reason or "").replace("flow_", "") or (
+            "nothing found" if run.found_nothing else _cost(run.credits)
+        )
+        subtitle = run.automation or "replies"
+        return Box(run.id, run.agent, subtitle, href, "", run.status, note, is_chosen=run is self.run, chips=chips)
+
+    def _fold(self, box: Box, items: list[RunView | ApprovalView]) -> None:
+        runs = [item for item in items if isinstance(item, RunView)]
+        box.count, box.chips = len(items), []
+        box.href = link("flows", self._flow.id, group=box.key) + "#chosen"
+        box.note = _cost(sum((run.credits for run in runs), Decimal(0)))
+        box.is_chosen = self.run is not None and any(item is self.run for item in items)
+        if runs:
+            box.title = words.listing((run.agent for run in runs), most=2)
+            box.subtitle = words.listing((run.automation or "replies" for run in runs), most=2)
+        else:
+            box.subtitle = words.count(len(items), "request")
+        if not self.run and any(item.id == self._group for item in items):
+            box.is_chosen, self.group = True, items
+
+
+def _approval_box(approval: ApprovalView) -> Box:
+    href, note = link("approvals", approval.id), f"by {approval.by}" if approval.by else ""
+    return Box(approval.id, "Approval", approval.title, href, "", approval.status, note, kind="approval")
+
+
+def _cost(credits: Decimal) -> str:
+    return f"{words.credits(credits)} cr" if credits else ""
+
+
+def _most_telling(flow: FlowView) -> RunView | None:
+    return max(flow.runs, key=lambda run: (run.status == "failed", bool(run.approvals), run.credits), default=None)
+
+
+def _tree(flow: FlowView) -> list[_Node]:
+    roots: list[_Node] = []
+    nodes: dict[str, _Node] = {}
+    causes: dict[str, tuple[_Node, str]] = {}
+    uncontinued: dict[str | None, list[_Node]] = defaultdict(list)
+    for run in flow.runs:
+        parent = nodes.get(run.parent or "")
+        hop = "after" if run.trigger.startswith("After ") else _HOPS.get(run.via, "then")
+        if run.id in causes:
+            parent, hop = causes[run.id]
+        elif run.via == "approval" and uncontinued[run.parent]:
+            parent = uncontinued[run.parent].pop(0)
+            hop = _verdict(parent.item.status)
+        elif parent is None:
+            hop = flow.event.key if flow.event else words.origin_kind(flow.origin)
+        elif run.trigger.startswith("Event: run.failed"):
+            hop = "run.failed"
+        node = nodes[run.id] = _Node(run, hop)
+        (parent.children if parent else roots).append(node)
+        causes |= _consequences(node, run)
+        # A held call's continuation is made at the decision, so continuations come in the order of decisions.
+        held = [
+            (each.item.decided_at, each)
+            for each in node.children
+            if isinstance(each.item, ApprovalView)
+            and each.item.tool
+            and each.item.status != "expired"
+            and each.item.decided_at
+        ]
+        uncontinued[run.id] = [each for _, each in sorted(held, key=lambda pair: pair[0])]
+    return roots
+
+
+def _consequences(node: _Node, run: RunView) -> dict[str, tuple[_Node, str]]:
+    """Adds the run's approvals to its node. Returns, for each run that it caused, where that hangs and by what hop."""
+    heard = [(node, event.key, event.subscribers) for event in run.events]
+    heard += [(node, f"{record.type} {record.action}", record.subscribers) for record in run.records]
+    for approval in run.approvals:
+        node.children.append(asked := _Node(approval, "asks"))
+        heard.append((asked, _verdict(approval.status), approval.subscribers))
+    return {each.run: (source, hop) for source, hop, deliveries in heard for each in deliveries if each.run}
+
+
+def _verdict(status: str) -> str:
+    return "approved" if status == "assumed" else status

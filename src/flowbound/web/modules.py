@@ -1,0 +1,23 @@
+"""Every module that declares pages or API operations."""
+
+from importlib import import_module
+
+from flowbound.web.routing import Routes
+
+_MODULES = (
+    "api.flows",
+    "api.approvals",
+    "api.agents",
+    "api.records",
+    "api.spaces",
+    "api.workspace",
+    "pages.sign_in",
+    "pages.flows",
+    "pages.approvals",
+    "pages.agents",
+    "pages.records",
+    "pages.spaces",
+    "pages.workspace",
+)
+
+ROUTES: list[Routes] = [import_module(f"flowbound.web.{name}").routes for name in _MODULES]

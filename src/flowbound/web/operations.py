@@ -1,0 +1,69 @@
+"""One operation of the API: reading its request and writing its answer, both by its annotations."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, get_type_hints
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from flowbound.errors import InvalidInput, Refused
+from flowbound.store import replies
+from flowbound.web import bodies
+from flowbound.web.access import Role
+from flowbound.web.paging import Listing
+from flowbound.web.visit import Visit, validated
+
+MAX_KEY_LENGTH = 255
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    role: Role
+    status: int
+    function: Callable[..., Awaitable[Any]]
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function)
+
+    async def answer(self, visit: Visit) -> web.Response:
+        body = await bodies.read_body(visit.request)
+        if self.method == "GET" or (key := idempotency_key(visit)) is None:
+            return await self._perform(visit, body)
+        asked = sha256(ascii((self.method, visit.request.raw_path, body)).encode()).hexdigest()
+        if earlier := await visit.read(replies.find, key):
+            if earlier.request != asked:
+                raise Refused("This Idempotency-Key was used for another request.")
+            return web.json_response(text=earlier.body, status=earlier.status, headers={"Idempotent-Replayed": "true"})
+        response = await self._perform(visit, body)
+        reply = replies.Reply(asked, response.status, response.text or "")
+        await visit.site.database.write(replies.keep, visit.site.workspace, key, reply)
+        return response
+
+    async def _perform(self, visit: Visit, body: bytes) -> web.Response:
+        arguments: dict[str, Any] = visit.path()
+        if model := self.hints.get("query"):
+            arguments["query"] = visit.query(model)
+        if model := self.hints.get("body"):
+            arguments["body"] = validated(model, bodies.exact_json(body.strip() or b"{}", "the body"), visit.member)
+        result, headers = await self.function(visit, **arguments), {}
+        if isinstance(result, Listing):
+            if result.next:
+                headers["Link"] = f'<{visit.request.rel_url.update_query(after=result.next)}>; rel="next"'
+            result = result.items
+        status = 202 if visit.deferred else self.status
+        return web.json_response(text=to_json(result, by_alias=True).decode(), status=status, headers=headers)
+
+
+def idempotency_key(visit: Visit) -> str | None:
+    """The request's key, made its member's own: it cannot claim another's flow, or a webhook's delivery."""
+    if not (key := visit.request.headers.get("Idempotency-Key")):
+        return None
+    if len(key) > MAX_KEY_LENGTH:
+        raise InvalidInput(f"An Idempotency-Key has at most {MAX_KEY_LENGTH} characters.")
+    return sha256(ascii(("member", visit.member, key)).encode()).hexdigest()

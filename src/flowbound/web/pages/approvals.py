@@ -1,0 +1,88 @@
+"""The approvals inbox, and deciding one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from flowbound.core.views import ApprovalView, FlowView, RunView
+from flowbound.errors import InvalidInput
+from flowbound.web import bodies
+from flowbound.web.api import approvals as api
+from flowbound.web.api.flows import get_flow
+from flowbound.web.routing import Routes
+from flowbound.web.templating import link, pretty
+from flowbound.web.visit import Form, Visit, validated
+
+routes = Routes()
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One value of a request, as a field of the form that corrects it."""
+
+    field: str
+    name: str
+    value: Any
+
+    @property
+    def text(self) -> str:
+        """As a browser sends it back untouched."""
+        if not isinstance(self.value, str):
+            return pretty(self.value)
+        return self.value.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+
+    def read(self, typed: str) -> Any:
+        if isinstance(self.value, str):
+            return typed
+        try:
+            return bodies.exact_json(typed, f"`{self.name}`")
+        except InvalidInput as error:
+            if self.value is None:
+                return typed
+            is_number = isinstance(self.value, int | float)
+            raise InvalidInput(
+                f"`{self.name}` must be a number, such as 12.5." if is_number else f"`{self.name}` is {error}"
+            ) from None
+
+
+@routes.page("/approvals")
+async def approvals(visit: Visit) -> web.Response:
+    query = visit.query(api.ApprovalQuery)
+    return await visit.render("approvals.html", query=query, approvals=await api.list_approvals(visit, query))
+
+
+@routes.page("/approvals/{id}")
+async def approval(visit: Visit, id: str) -> web.Response:
+    found = await api.get_approval(visit, id)
+    flow = await get_flow(visit, found.flow_id)
+    chain = _chain(flow, found) if any(each.id == id for each in flow.approvals) else []
+    return await visit.render("approval.html", approval=found, flow=flow, chain=chain, arguments=_arguments(found))
+
+
+@routes.action("/approvals/{id}")
+async def decide(visit: Visit, form: Form, id: str) -> str:
+    found, approved = await api.get_approval(visit, id), {"approve": True, "reject": False}.get(form.get("verdict", ""))
+    corrections = {
+        each.name: each.read(form[each.field])
+        for each in _arguments(found)
+        if approved and form.get(each.field, each.text) != each.text
+    }
+    verdict = {"approved": approved, "comment": form.get("comment", "").strip() or None, "args": corrections or None}
+    await api.decide(visit, id, validated(api.Verdict, verdict))
+    return link("flows", found.flow_id, notice=visit.deferred and "deferred")
+
+
+def _arguments(found: ApprovalView) -> list[Argument]:
+    values = found.data.items() if isinstance(found.data, dict) else ()
+    return [Argument(f"argument-{number}", name, value) for number, (name, value) in enumerate(values)]
+
+
+def _chain(flow: FlowView, found: ApprovalView) -> list[RunView]:
+    """The runs that led to an approval, from the first to the one that asked."""
+    runs = {run.id: run for run in flow.runs}
+    chain, run = [], runs.get(found.run)
+    while run:
+        chain.append(run)
+        run = runs.get(run.parent or "")
+    return chain[::-1]

@@ -1,0 +1,88 @@
+"""The list of flows, and one flow."""
+
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from flowbound.core.views import FlowView
+from flowbound.errors import NotFound
+from flowbound.store import browsing
+from flowbound.web import bodies, diagram, timeline
+from flowbound.web.api import flows as api
+from flowbound.web.flow_map import FlowMap
+from flowbound.web.routing import Routes, go_to
+from flowbound.web.templating import link
+from flowbound.web.visit import Form, Visit, validated
+
+routes = Routes()
+
+_TIMELINE_ENTRIES = 60
+_CLOCK_SECONDS = 10
+
+
+@routes.page("/")
+async def home(visit: Visit) -> web.Response:
+    return go_to(visit.request, "/flows")
+
+
+@routes.page("/flows")
+async def flows(visit: Visit) -> web.Response:
+    query = visit.query(api.FlowQuery)
+    return await visit.render("flows.html", query=query, flows=await api.list_flows(visit, query))
+
+
+@routes.page("/flows/{id}")
+async def flow(visit: Visit, id: str) -> web.Response:
+    now, asked = datetime.now(UTC), visit.request.query
+    # The page asks again every second. It gets a new one if the flow has changed, or its durations are out of date.
+    version = f"{await visit.read(browsing.version, id)}.{int(now.timestamp() // _CLOCK_SECONDS)}"
+    if visit.request.headers.get("X-Unless-Version") == version:
+        return web.Response(status=204)
+    found = await api.get_flow(visit, id)
+    entries = timeline.timeline(found, now)
+    return await visit.render(
+        "flow.html",
+        flow=found,
+        version=version,
+        chosen=(chosen := FlowMap(found, asked.get("run"), asked.get("group"))),
+        drawings=diagram.both(chosen.roots),
+        entries=entries if "timeline" in asked else entries[:_TIMELINE_ENTRIES],
+        entry_count=len(entries),
+        history=_history_link(visit, found),
+        event_link=timeline.event_link,
+        message_link=timeline.message_link,
+    )
+
+
+@routes.page("/flows/{id}/calls/{call}")
+async def team_call(visit: Visit, id: str, call: str) -> web.Response:
+    found = await api.get_flow(visit, id)
+    for run in found.runs:
+        for each in run.team_calls:
+            if each.id == call:
+                return await visit.render("team_call.html", flow=found, run=run, call=each)
+    raise NotFound(f"Flow {id} has no team call {call}.")
+
+
+@routes.action("/flows")
+async def start(visit: Visit, form: Form) -> str:
+    fields: dict[str, object] = {name: form[name] for name in ("automation", "event") if name in form}
+    fields |= {
+        name: bodies.exact_json(form[name], f"the {name}") for name in ("input", "data") if form.get(name, "").strip()
+    }
+    fields |= {"test": "mode" in form, "only": form.get("mode") == "only"}
+    started = await api.start_flow(visit, validated(api.MembersStart, fields, visit.member))
+    return link("flows", started.id)
+
+
+@routes.action("/flows/{id}/stop")
+async def stop(visit: Visit, _form: Form, id: str) -> str:
+    await api.stop_flow(visit, id)
+    return link("flows", id, notice=visit.deferred and "deferred")
+
+
+def _history_link(visit: Visit, found: FlowView) -> str | None:
+    if not (ui_url := visit.site.settings.temporal_ui_url):
+        return None
+    namespace = visit.site.flows.temporal.namespace
+    return ui_url.rstrip("/") + link("namespaces", namespace, "workflows", found.id)

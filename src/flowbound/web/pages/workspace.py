@@ -1,0 +1,94 @@
+"""Credits, limits and publishing."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from aiohttp import web
+
+from flowbound.core.definitions.workspace import Limits
+from flowbound.errors import Refused
+from flowbound.web.api import workspace as api
+from flowbound.web.routing import Routes
+from flowbound.web.templating import link
+from flowbound.web.visit import Form, Visit, validated
+from flowbound.workspace.problems import WorkspaceError
+
+routes = Routes()
+
+_COLOURS = 6
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One agent's part of a day's bar, in percent of the chart's height."""
+
+    name: str
+    colour: int
+    credits: Decimal
+    top: float
+    height: float
+
+
+class Chart:
+    """Stacked bars. Where there are more agents than colours, the smallest share the last."""
+
+    def __init__(self, days: list[api.DailyCredits]) -> None:
+        totals: dict[str, Decimal] = {}
+        for day in days:
+            for agent, credits in day.agents.items():
+                totals[agent] = totals.get(agent, Decimal(0)) + credits
+        self.totals = dict(sorted(totals.items(), key=lambda pair: (-pair[1], pair[0])))
+        self.colours = {agent: min(place, _COLOURS - 1) for place, agent in enumerate(self.totals)}
+        self.ceiling = _round_up(max(sum(day.agents.values(), Decimal(0)) for day in days))
+
+    def slices(self, day: api.DailyCredits) -> list[Slice]:
+        slices, top = [], 100.0
+        for agent in filter(day.agents.__contains__, self.totals):
+            height = float(100 * day.agents[agent] / self.ceiling)
+            top -= height
+            slices.append(Slice(agent, self.colours[agent], day.agents[agent], round(top, 2), round(height, 2)))
+        return slices
+
+
+@routes.page("/credits")
+async def credits(visit: Visit) -> web.Response:
+    days = await api.list_credits(visit, visit.query(api.CreditQuery))
+    return await visit.render("credits.html", days=days, chart=Chart(days))
+
+
+@routes.page("/limits")
+async def limits(visit: Visit) -> web.Response:
+    ranges = Limits.model_json_schema()["properties"]
+    return await visit.render("limits.html", view=await api.get_limits(visit), ranges=ranges)
+
+
+@routes.action("/limits")
+async def change_limits(visit: Visit, form: Form) -> str:
+    if "reset" in form:
+        await api.reset_limits(visit)
+    else:
+        numbers = {name: int(text) if text.isdecimal() and len(text) < 10 else text for name, text in form.items()}
+        await api.set_limits(visit, validated(Limits, numbers))
+    return link("limits", notice="limits")
+
+
+@routes.page("/publish", role="admin")
+async def publication(visit: Visit) -> web.Response:
+    try:
+        plan = await api.publish(visit, api.PublishRequest(dry_run=True))
+    except (Refused, WorkspaceError) as error:
+        return await visit.render("publish.html", plan=None, obstacle=str(error))
+    return await visit.render("publish.html", plan=plan)
+
+
+@routes.action("/publish")
+async def publish(visit: Visit, form: Form) -> str:
+    request = {"draft": form.get("draft"), "agents": form.get("agents", "").split()}
+    await api.publish(visit, validated(api.PublishRequest, request))
+    return link("agents", notice="unscheduled" if visit.deferred else "published")
+
+
+def _round_up(value: Decimal) -> Decimal:
+    """To 1, 2, 4, 6 or 8 times a power of ten, so that half of it is a round number too."""
+    unit = Decimal(10) ** value.adjusted() if value else Decimal(1)
+    return next(unit * factor for factor in (1, 2, 4, 6, 8, 10) if unit * factor >= value)

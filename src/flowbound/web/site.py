@@ -1,0 +1,58 @@
+"""What every request shares: one workspace, its store and Temporal, and its folder if the server has one."""
+
+import asyncio
+from pathlib import Path
+
+import sqlalchemy as sa
+from aiohttp import web
+
+from flowbound.client import FlowClient
+from flowbound.core.release import Release
+from flowbound.errors import Refused
+from flowbound.settings import Settings
+from flowbound.store import catalog
+from flowbound.store.database import Database
+from flowbound.workspace.draft import Draft, read_draft
+
+NO_FOLDER = (
+    "This server has no workspace folder, so it has no draft to test or publish. Use the commands in the folder."
+)
+
+
+class Site:
+    def __init__(
+        self, workspace: str, database: Database, flows: FlowClient, settings: Settings, folder: Path | None
+    ) -> None:
+        self.workspace = workspace
+        self.database = database
+        self.flows = flows
+        self.settings = settings
+        self.folder = folder
+        self._latest: tuple[str, Release] | None = None
+        self._reading_draft = asyncio.Lock()
+
+    def published(self, connection: sa.Connection) -> Release | None:
+        """Parsed once for each publish, as every request needs it."""
+        if (release_id := catalog.head(connection, self.workspace).release) is None:
+            return None
+        latest = self._latest
+        if latest is None or latest[0] != release_id:
+            latest = self._latest = release_id, catalog.release(connection, self.workspace, release_id)
+        return latest[1]
+
+    def require_folder(self) -> Path:
+        if self.folder is None:
+            raise Refused(NO_FOLDER)
+        return self.folder
+
+    async def draft(self, live: Release, only: tuple[str, ...] = ()) -> Draft:
+        """The folder as it is now. Raises WorkspaceError if it has mistakes."""
+        # One at a time: a check imports the functions, and redirects standard output while it does.
+        async with self._reading_draft:
+            draft = await asyncio.to_thread(read_draft, self.require_folder(), live, only)
+        if (name := draft.release.workspace.name) != self.workspace:
+            raise Refused(f"The folder is now workspace `{name}`, and this server is for `{self.workspace}`.")
+        return draft
+
+
+SITE = web.AppKey("site", Site)

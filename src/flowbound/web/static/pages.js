@@ -1,0 +1,112 @@
+// Keeps a page up to date, and sends its forms without losing what was typed. Every page also works without it.
+
+const main = document.querySelector("main");
+const offline = document.querySelector("#offline");
+let latest = 0;
+
+/** Make `old` like `fresh`, keeping the nodes that stay: with them stay focus, scrolling and typed text. */
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+    else old.removeAttribute(name);
+  }
+  let next = old.firstChild;
+  for (const wanted of [...fresh.childNodes]) {
+    let match = next;
+    while (wanted.id && match && match.id !== wanted.id) match = match.nextSibling;
+    if (match?.nodeName !== wanted.nodeName || match.id !== wanted.id) {
+      old.insertBefore(wanted, next);
+      continue;
+    }
+    while (next !== match) next = removeAndGoOn(next);
+    morph(match, wanted);
+    next = match.nextSibling;
+  }
+  while (next) next = removeAndGoOn(next);
+}
+
+function removeAndGoOn(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+async function refresh(version) {
+  const ticket = ++latest;
+  try {
+    const response = await fetch(location.href, { headers: version ? { "X-Unless-Version": version } : {} });
+    if (response.status === 401) return location.reload();
+    const html = await response.text();
+    if (ticket !== latest) return;
+    offline.hidden = response.status < 500;
+    if (response.status !== 200) return;
+    const page = new DOMParser().parseFromString(html, "text/html");
+    morph(main, page.querySelector("main"));
+    morph(document.querySelector(".top"), page.querySelector(".top"));
+    main.dispatchEvent(new Event("refreshed"));
+  } catch {
+    offline.hidden = false;
+  }
+}
+
+async function stayLive() {
+  while (main.dataset.live) {
+    await new Promise((resolve) => setTimeout(resolve, main.dataset.live * 1000));
+    if (!document.hidden && !document.querySelector("form[aria-busy]")) await refresh(main.dataset.version);
+  }
+}
+
+async function send(form, button) {
+  const problem = form.querySelector(".problem");
+  const body = new URLSearchParams(new FormData(form, button));
+  form.ariaBusy = "true";
+  problem.textContent = "";
+  try {
+    const headers = { Accept: "application/json" };
+    const answer = await (await fetch(form.getAttribute("action"), { method: "POST", body, headers })).json();
+    if (answer.error) {
+      problem.textContent = answer.error.message.replaceAll("`", "");
+    } else if (main.dataset.live && answer.location.split("?")[0] === location.pathname) {
+      form.reset();
+      history.replaceState(null, "", answer.location);
+      await refresh();
+    } else {
+      location.assign(answer.location);
+    }
+  } catch {
+    problem.textContent = "The server did not answer. Look whether it went through before you try again.";
+  }
+  form.ariaBusy = null;
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post" || !form.querySelector(".problem")) return;
+  event.preventDefault();
+  if (!form.ariaBusy && (!form.dataset.confirm || confirm(form.dataset.confirm))) send(form, event.submitter);
+});
+
+document.addEventListener("change", ({ target: { form } }) => {
+  if (!form?.hasAttribute("data-instant")) return;
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
+  refresh();
+});
+
+// Choosing a run changes the page in place, so that the diagram stays where it is.
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[href$='#chosen']");
+  if (link?.pathname !== location.pathname || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.replaceState(null, "", link.href);
+  await refresh();
+  document.querySelector("#chosen > :first-child")?.scrollIntoView({ block: "nearest" });
+});
+
+document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+stayLive();

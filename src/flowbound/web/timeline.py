@@ -1,0 +1,76 @@
+"""All that a flow did, in order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from flowbound.core.views import FlowView, MessageView, RunView
+from flowbound.web import words
+from flowbound.web.templating import link
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    kind: str
+    text: str
+    """Names are between backticks."""
+    status: str
+    href: str | None = None
+    until: datetime | None = None
+    """Set for what takes time."""
+
+
+def timeline(flow: FlowView, now: datetime) -> list[Entry]:
+    entries = [entry for run in flow.runs for entry in _of_run(flow, run, flow.ended_at or now)]
+    if event := flow.event:
+        href = event_link(event.agent, event.key)
+        entries.insert(0, Entry(flow.started_at, "event", f"`{event.key}` came in", event.status, href))
+    for refusal in flow.refused_decisions:
+        text = f"A decision by `{refusal.by or 'nobody known'}` changed nothing"
+        entries.append(Entry(refusal.at, "approval", text, "refused"))
+    return sorted(entries, key=lambda entry: entry.at)
+
+
+def event_link(agent: str | None, key: str) -> str | None:
+    return f"{link('agents', agent)}#event-{key}" if agent else None
+
+
+def message_link(flow: FlowView, message: MessageView) -> str | None:
+    is_in_space = message.kind in ("space", "system") and message.status == "sent"
+    return link("spaces", message.to) if is_in_space else None
+
+
+def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
+    own_page = link("flows", flow.id, run=run.id) + "#chosen"
+    yield Entry(run.started_at, "run", words.run_name(run), run.status, own_page, run.ended_at or now)
+
+    def at(moment: datetime) -> datetime:
+        """A worker's clock may be behind Temporal's."""
+        return max(moment, run.started_at)
+
+    for call in run.team_calls:
+        href = link("flows", flow.id, "calls", call.id)
+        yield Entry(at(call.at), "team", f"`{call.asked_by}` asked `{call.agent}`", call.status, href)
+    for used in run.tool_calls:
+        if used.error or not used.tool.startswith(("ask_", "publish_")):
+            yield Entry(
+                at(used.at), "tool", f"`{used.agent}` used `{used.tool}`", "failed" if used.error else "", own_page
+            )
+    for event in run.events:
+        href = event_link(event.agent, event.key)
+        yield Entry(at(event.at), "event", f"`{event.agent}` reported `{event.key}`", event.status, href)
+    for record in run.records:
+        href = None if record.simulated else link("records", record.type, record.id)
+        text = f"`{run.agent}` {record.action} a `{record.type}`"
+        yield Entry(at(record.at), "record", text, "simulated" if record.simulated else "", href)
+    for approval in run.approvals:
+        href = link("approvals", approval.id)
+        yield Entry(
+            at(approval.asked_at), "approval", approval.title, approval.status, href, approval.decided_at or now
+        )
+        if approval.by and approval.decided_at:
+            yield Entry(approval.decided_at, "approval", f"`{approval.by}` {approval.status} it", "", href)
+    for message in run.messages:
+        href = message_link(flow, message) or own_page
+        yield Entry(at(message.at), "message", f"Message to `{message.to}`", message.status, href)

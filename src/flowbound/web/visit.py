@@ -1,0 +1,84 @@
+"""One request by a signed-in member: the first argument of every page and operation."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from flowbound.core.data import clip, explain
+from flowbound.core.views import ApprovalView
+from flowbound.errors import InvalidInput, NotFound
+from flowbound.store import browsing
+from flowbound.web import templating
+from flowbound.web.access import RANKS, Identity, Role
+from flowbound.web.errors import Forbidden
+from flowbound.web.site import Site
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+Form = Mapping[str, str]
+
+_HOLDERS = {"approver": "an approver or an admin", "admin": "an admin"}
+
+
+class Visit:
+    def __init__(self, site: Site, request: web.Request, identity: Identity) -> None:
+        self.site = site
+        self.request = request
+        self.member = identity.member
+        self.release = identity.release
+        """What is published."""
+        self.role = identity.release.workspace.members[identity.member].role
+        self.csrf = identity.csrf
+        self.deferred = False
+        """Set by an operation that left its work with Temporal, because no worker answered."""
+
+    def may(self, role: Role) -> bool:
+        return RANKS[self.role] >= RANKS[role]
+
+    def may_decide(self, approval: ApprovalView) -> bool:
+        return self.member in self.release.workspace.deciders(tuple(approval.approvers))
+
+    def require(self, role: Role) -> None:
+        if not self.may(role):
+            raise Forbidden(f"Only {_HOLDERS[role]} may do this, and `{self.member}` has the role `{self.role}`.")
+
+    async def read(
+        self, query: Callable[Concatenate[sa.Connection, str, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a store query that takes the workspace first. It is always this one."""
+        return await self.site.database.read(query, self.site.workspace, *args, **kwargs)
+
+    def path(self) -> dict[str, str]:
+        for part in self.request.match_info.values():
+            if not is_storable(part):
+                raise NotFound(f"There is nothing called {clip(ascii(part), 200)}.")
+        return dict(self.request.match_info)
+
+    def query(self, model: type[M]) -> M:
+        """An empty value counts as none, as a form sends its empty fields too."""
+        given = {name: value for name, value in self.request.query.items() if value}
+        if not all(map(is_storable, given.values())):
+            raise InvalidInput("The query has a NUL character in it, or is not in UTF-8.")
+        return validated(model, given)
+
+    async def render(self, template: str, *, status: int = 200, **values: Any) -> web.Response:
+        shared = {"visit": self, "waiting": await self.read(browsing.pending_approvals)}
+        return await templating.render(self.request, template, status, shared | values)
+
+
+def validated(model: type[M], given: object, member: str | None = None) -> M:
+    """The model's validators get `member` as their context."""
+    try:
+        return model.model_validate(given, context=member)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+def is_storable(text: str) -> bool:
+    """PostgreSQL refuses a NUL, and both databases refuse half of a surrogate pair."""
+    return not any(character == "\0" or "\ud800" <= character <= "\udfff" for character in text)

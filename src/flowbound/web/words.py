@@ -1,0 +1,196 @@
+"""A flow in plain words, for someone who has never heard of steps, subscribers or Temporal."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from decimal import Decimal
+
+from flowbound.core.definitions.automation import Trigger
+from flowbound.core.rules import Rule
+from flowbound.core.views import Delivery, FlowSummary, FlowView, Origin, RunView, amount
+
+# How each status looks, and what it is called where that is not its own name.
+TONES = {
+    **dict.fromkeys(("completed", "published", "approved", "sent", "done", "started", "added"), "good"),
+    **dict.fromkeys(("awaiting_approval", "waiting", "pending"), "waiting"),
+    **dict.fromkeys(("stopped", "failed", "rejected", "removed"), "bad"),
+    **dict.fromkeys(("running", "changed"), "busy"),
+}
+_LABELS = {
+    "awaiting_approval": "Needs approval",
+    "assumed": "Assumed approved",
+    "filtered": "Filtered out",
+    "reused": "Done earlier",
+}
+_ORIGINS = {"manual": "Run now", "schedule": "Schedule", "webhook": "Webhook", "event": "Event", "message": "Message"}
+_OPERATORS = {
+    "eq": "is",
+    "ne": "is not",
+    "lt": "is less than",
+    "lte": "is at most",
+    "gt": "is more than",
+    "gte": "is at least",
+    "in": "is one of",
+}
+_SKIPS = {
+    "loop": "This automation is among the causes of the event, so running it again would make a loop.",
+    "busy": "Too many runs of this automation were already waiting for their turn.",
+}
+NOTICES = {
+    "deferred": "No worker is running. This is saved, and takes effect when one is back.",
+    "unscheduled": "This is saved. Temporal did not answer, so the schedules follow when a worker next reaches it.",
+    "published": "Published. New flows use these versions.",
+    "limits": "Saved. New flows get these limits.",
+}
+_SENTENCES = 6
+
+
+def label(status: str) -> str:
+    return _LABELS.get(status, status.capitalize())
+
+
+def count(number: int | float, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listing(names: Iterable[str], most: int = 4, joiner: str = "and") -> str:
+    *first, last = [*dict.fromkeys(names)] or [""]
+    if len(first) >= most:
+        first, last = first[: most - 1], f"{len(first) - most + 2} more"
+    return f"{', '.join(first)} {joiner} {last}" if first else last
+
+
+def credits(value: Decimal) -> str:
+    """Rounded for reading, but never to nothing."""
+    rounded = round(value, 2) if value >= Decimal("0.1") else Decimal(f"{value:.2g}")
+    return format(Decimal(amount(rounded)), ",f")
+
+
+def dollars(value: Decimal) -> str:
+    return "under $0.01" if 0 < value < Decimal("0.01") else f"${value:,.2f}"
+
+
+def duration(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{int(seconds * 1000)} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{int(seconds)} s"
+    hours, minutes = divmod(int(seconds // 60), 60)
+    return " ".join(f"{number} {unit}" for number, unit in ((hours, "h"), (minutes, "min")) if number)
+
+
+def ago(span: timedelta) -> str | None:
+    """None where a date would say it better."""
+    minutes = int(abs(span).total_seconds() // 60)
+    if minutes >= 24 * 60:
+        return None
+    if minutes == 0:
+        return "just now" if span >= timedelta(seconds=-5) else "in under a minute"
+    told = f"{minutes} min" if minutes < 60 else f"{round(minutes / 60)} h"
+    return f"{told} ago" if span > timedelta() else f"in {told}"
+
+
+def origin_kind(origin: Origin) -> str:
+    return origin.link.kind.capitalize() if origin.link else _ORIGINS[origin.kind]
+
+
+def origin(flow: FlowSummary) -> str:
+    by = "a customer" if flow.origin.customer else flow.origin.by
+    return (
+        f"{origin_kind(flow.origin)} {'from' if flow.origin.kind == 'message' else 'by'} {by}"
+        if by
+        else origin_kind(flow.origin)
+    )
+
+
+def run_name(run: RunView) -> str:
+    return f"{run.agent}.{run.automation}" if run.automation else run.agent
+
+
+def why_stopped(flow: FlowSummary) -> str:
+    limits = flow.limits
+    return {
+        "steps": f"The chain would have grown past its limit of {count(limits.steps, 'step')}.",
+        "runs": f"It reached its limit of {count(limits.runs, 'run')}, and more were to start.",
+        "credits": f"Going on could have cost more than its limit of {count(limits.credits, 'credit')}.",
+        "hours": f"It reached its limit of {count(limits.hours, 'hour')}, so what was under way was cancelled.",
+    }.get(flow.stop_reason or "", "A person stopped it, so what was under way was cancelled.")
+
+
+def why_skipped(reason: str | None, flow: FlowSummary | None = None) -> str:
+    if reason in _SKIPS:
+        return _SKIPS[reason]
+    return (
+        f"The flow was stopped. {why_stopped(flow)}" if flow and flow.stop_reason else "The flow had reached a limit."
+    )
+
+
+def why_not_started(delivery: Delivery, flow: FlowSummary) -> str:
+    if delivery.outcome == "filtered":
+        return f"Its rule `{delivery.reason}` does not hold."
+    return why_skipped(delivery.reason, flow) if delivery.outcome == "skipped" else delivery.reason or ""
+
+
+def rule(one: Rule) -> str:
+    if one.op == "exists":
+        return f"`{one.field}` is {'missing' if one.value is False else 'present'}"
+    value = str(one).removeprefix(f"{one.field} {one.op} ")
+    return f"`{one.field}` {_OPERATORS.get(one.op, one.op)} `{value}`"
+
+
+def trigger(one: Trigger, timezone: str) -> str:
+    if one.schedule:
+        return f"On the schedule `{one.schedule}` ({one.timezone or timezone})"
+    if one.after:
+        return f"After {listing((f'`{name}`' for name in one.after), most=20)}"
+    start = "On a webhook" if one.webhook else f"On the event `{one.event}`"
+    return f"{start}, if {' and '.join(map(rule, one.rules))}" if one.rules else start
+
+
+def story(flow: FlowView) -> list[str]:
+    """What happened, in a few sentences. Runs that did the same are told once."""
+    told = Counter(sentence for run in flow.runs for sentence in _sentences(run))
+    sentences = [f"{sentence}{f' ({times} times)' if times > 1 else ''}." for sentence, times in told.items()]
+    if event := flow.event:
+        dropped = ", and was dropped as a duplicate" if event.status == "duplicate" else ""
+        sentences.insert(0, f"`{event.key}` came in from outside{dropped}.")
+    return sentences if len(sentences) <= _SENTENCES else [*sentences[: _SENTENCES - 1], "The diagram has the rest."]
+
+
+def _sentences(run: RunView) -> Iterator[str]:
+    if run.status != "skipped":
+        yield f"`{run.agent}` {listing(_deeds(run), most=10) or _plain_deed(run)}"
+    for approval in run.approvals:
+        if approval.status != "pending":
+            yield (
+                f"`{approval.by}` {approval.status} it" if approval.by else f"The request {_UNDECIDED[approval.status]}"
+            )
+
+
+_UNDECIDED = {"expired": "expired", "assumed": "was assumed approved, as this is a test"}
+
+
+def _deeds(run: RunView) -> Iterator[str]:
+    if run.team_calls:
+        yield f"asked {listing(f'`{call.agent}`' for call in run.team_calls)}"
+    if raised := [event for event in run.events if event.status in ("published", "simulated")]:
+        yield f"reported {listing(f'`{event.key}`' for event in raised)}"
+    elif run.events:
+        yield f"had nothing new to report (`{run.events[0].key}`: {run.events[0].status})"
+    for record in run.records:
+        yield f"{'would have ' if record.simulated else ''}{record.action} a `{record.type}` record"
+    if run.approvals:
+        yield "requested approval"
+    if sent := [message.to for message in run.messages if message.status == "sent"]:
+        yield f"wrote to {listing(f'`{to}`' for to in sent)}"
+    if run.status == "failed":
+        yield "failed"
+
+
+def _plain_deed(run: RunView) -> str:
+    if run.status == "running":
+        return "is at work"
+    if run.found_nothing:
+        return "checked, and found nothing to do"
+    return f"ran `{run.automation}`" if run.automation else "replied"
