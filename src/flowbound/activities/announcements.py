@@ -33,7 +33,7 @@ async def _join(work: Work) -> Outcome:
     steps = await work.earlier(*(step for run in members for step in (run.reply, stage_id(run.id, "functions"))))
     data = {}
     for listed in (each for trigger in work.release.automation(name).when for each in trigger.after):
-        runs = [_ending(run, steps) for run in members if run.name == listed]
+        runs = [ending(run, steps) for run in members if run.name == listed]
         latest = runs[-1] if runs else {"status": "not_run", "reply": None}
         data[listed] = latest | {"earlier": runs[:-1]} if len(runs) > 1 else latest
     event = Raised(id=f"{work.step.id}/0", key=subscriptions.JOIN, data=data)
@@ -41,7 +41,7 @@ async def _join(work: Work) -> Outcome:
     return Outcome(arrivals=(arrival,), details=work.details(raised=[event]))
 
 
-def _ending(run: Run, steps: dict[str, Details]) -> dict[str, Any]:
+def ending(run: Run, steps: dict[str, Details]) -> dict[str, Any]:
     reply, functions = steps.get(run.reply or ""), steps.get(stage_id(run.id, "functions"))
     more = {"error": run.error, "check": functions and functions.check, "action": functions and functions.action}
     return {"status": run.status, "reply": reply and reply.text} | {key: v for key, v in more.items() if v is not None}

@@ -23,6 +23,8 @@ def describe(error: BaseException) -> str:
 def scrub(text: str, release: Release) -> str:
     """`text` without the value of any variable that the workspace names, or whose name suggests a secret."""
     named = set(re.findall(r'"\w+_env":"(\w+)"', release.model_dump_json()))
+    servers = (server for version in release.versions.values() for server in version.agent.mcp_servers.values())
+    named.update(name for server in servers for name in server.pass_env)
     for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
         if len(value) >= 8 and (name in named or _SECRET_NAME.search(name)):
             text = text.replace(value, f"<{name}>")

@@ -12,10 +12,11 @@ from flowbound.activities.work import AttemptFailed, Handler, Work
 from flowbound.activities.world import StoredWorld
 from flowbound.core.data import plain
 from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.values import place_id
 from flowbound.core.intents import Intents
 from flowbound.core.rules import first_failing
 from flowbound.functions.calling import call
-from flowbound.functions.context import Context
+from flowbound.functions.context import Context, Records
 
 MAX_RESULT_BYTES = 8 * 1024 * 1024
 
@@ -23,7 +24,7 @@ MAX_RESULT_BYTES = 8 * 1024 * 1024
 class Invocation:
     """The functions of one attempt. They share a context, and what each does through it stands only if it returns."""
 
-    def __init__(self, work: Work, *, check: Any = None, events_before: int = 0) -> None:
+    def __init__(self, work: Work, *, check: Any = None, events_before: int = 0, writes_before: int = 0) -> None:
         self._work = work
         self.check = check
         self.intents = Intents(work.release.workspace, work.agent, events_before)
@@ -36,6 +37,10 @@ class Invocation:
             world=StoredWorld(work.services.database, work.flow),
             test=work.flow.test,
         )
+        if writes_before:
+            # Record ids count a step's writes, and those of an earlier flow's check have taken the first.
+            place = place_id(work.idempotency_key, writes_before)
+            self._context.records = Records(self.intents, StoredWorld(work.services.database, work.flow), place)
 
     def stand(self, intents: Intents | None = None) -> None:
         """Have the step's commit carry out these intents, or all so far."""
@@ -59,10 +64,12 @@ class Invocation:
         return result
 
 
-async def _run(work: Work) -> Outcome:
-    automation, invocation = work.automation, Invocation(work)
+async def run_functions(work: Work, invocation: Invocation, *, has_checked: bool = False) -> Outcome:
+    """With `has_checked`, the invocation holds the check's result from an earlier flow."""
+    automation = work.automation
     if automation.check:
-        invocation.check = await invocation.call(automation.check, automation.timeout_seconds)
+        if not has_checked:
+            invocation.check = await invocation.call(automation.check, automation.timeout_seconds)
         if first_failing(automation.continue_if, invocation.check):
             return Outcome(found_nothing=True, details=work.details(check=invocation.check))
     result = await invocation.call(automation.action, automation.timeout_seconds) if automation.action else None
@@ -71,4 +78,6 @@ async def _run(work: Work) -> Outcome:
     return Outcome(details=work.details(check=invocation.check, action=result))
 
 
-RUN_FUNCTIONS = Handler(_run, attempts=lambda work: work.automation.attempts)
+RUN_FUNCTIONS = Handler(
+    lambda work: run_functions(work, Invocation(work)), attempts=lambda work: work.automation.attempts
+)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from flowbound.activities import raising
+from flowbound.activities import linked, raising, retries
 from flowbound.activities.conversations import arriving, customers
 from flowbound.activities.services import Services
 from flowbound.core import data, subscriptions
@@ -39,16 +39,17 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
         raise NotFound(f"There is no member `{start.by}`. {data.suggest(start.by, release.workspace.members)}")
     is_message = start.space is not None or start.customer is not None
     origin = Origin(kind="event" if start.event else start.via, name=start.automation or start.event, by=start.by)
+    limits = dict(head.limits or release.workspace.limits)
     flow = FlowRef(
         key=opening.key,
         id=opening.id,
         workspace=services.workspace,
         release=release_id,
         origin=arriving.origin_of(start) if is_message else origin,
-        limits=FlowLimits(**dict(head.limits or release.workspace.limits)),
+        limits=FlowLimits(**limits | {"credits": min(limits["credits"], start.max_credits or limits["credits"])}),
         started_at=opening.started_at,
         test=start.test,
-        only=start.only or (start.test and is_message),
+        only=start.only or (start.test and is_message and not start.replay),
     )
     flow, outcome = await services.database.write(_open_once, release, flow, start, opening.scheduled_at)
     release = await services.release(flow.release)
@@ -83,7 +84,9 @@ def _open_once(
         return flows.by_key(connection, flow.key).ref, outcome
     now = datetime.now(UTC)
     outcome, note = Outcome(details=Details(step=OPENING_STEP, at=now)), None
-    if start.event is not None:
+    if start.retry is not None:
+        flow, outcome = retries.open_retry(connection, release, flow, start)
+    elif start.event is not None:
         outcome = _from_event(connection, release, flow, start, outcome)
     elif start.space is not None:
         outcome, note = arriving.from_member(connection, release, flow, start, OPENING_STEP)
@@ -94,6 +97,8 @@ def _open_once(
             raise Refused(note)
     else:
         outcome = _from_input(release, flow, start, now)
+    if start.replay:
+        flow, outcome = linked.open_replay(connection, release, flow, start.replay, outcome)
     flow = flow.model_copy(update={"origin": flow.origin.model_copy(update={"note": note})})
     steps.finish(connection, flow.key, {OPENING_STEP: outcome}, now)
     flows.save(connection, flow, Changes(revision=0, totals=Totals()))

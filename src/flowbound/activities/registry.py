@@ -20,6 +20,7 @@ from flowbound.activities.conversations.shielding import shielded
 from flowbound.activities.decisions import JUDGE
 from flowbound.activities.executor import Executor
 from flowbound.activities.functions import RUN_FUNCTIONS
+from flowbound.activities.linked import Linked
 from flowbound.activities.model_calls import CALL_MODEL
 from flowbound.activities.notifications import ALERT, NOTIFY
 from flowbound.activities.opening import open_flow
@@ -67,8 +68,10 @@ def activities(services: Services, executor: Executor) -> list[Callable[..., Any
         names.ABANDON_ACTIVITY: partial(_abandon, services, executor),
         names.STEP_ACTIVITIES["claim"]: partial(_claim, services, executor),
     }
+    linked = Linked()
     work |= {
-        names.STEP_ACTIVITIES[kind]: partial(executor.perform, shielded(handler)) for kind, handler in HANDLERS.items()
+        names.STEP_ACTIVITIES[kind]: partial(executor.perform, shielded(linked.aware(handler)))
+        for kind, handler in HANDLERS.items()
     }
     return [open_, *(_batch_activity(name, perform) for name, perform in work.items())]
 

@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from flowbound.core import names
 from flowbound.core.release import Release, Snapshot
 from flowbound.functions.loader import load_function
+from flowbound.functions.mcp_servers import McpServers
 from flowbound.functions.threads import FunctionLoop, in_thread
 from flowbound.models.gateway import Gateway
 from flowbound.settings import Settings
@@ -35,6 +36,7 @@ class Services:
         self.temporal = temporal
         self.settings = settings
         self.gateway = Gateway()
+        self.mcp = McpServers()
         self.http = aiohttp.ClientSession()
         self.function_loop = FunctionLoop()
         self._searchable: bool | None = None

@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flowbound.activities import mcp_tools
 from flowbound.activities.conversations import builtin_tools
 from flowbound.activities.functions import Invocation
 from flowbound.activities.toolbox import function_offer
@@ -35,6 +36,8 @@ async def _call_tool(work: Work) -> Outcome:
     )
     if (tool := builtin_tools.tool_named(work.agent, name)) is None:
         return _publish(work, invocation, name.removeprefix("publish_"), arguments)
+    if tool.mcp and not (tool.writes and work.flow.test):
+        tool, _ = await mcp_tools.described(work, work.agent, tool)
     if tool.writes and work.flow.test:
         return Outcome(
             details=work.details(text="Simulated: this is a test, so nothing was changed. Go on as if it was.")
@@ -42,6 +45,8 @@ async def _call_tool(work: Work) -> Outcome:
     typed = (await function_offer(work, name)).validate(arguments)
     if builtin := builtin_tools.of(work.agent).get(name):
         return await builtin.call(work, typed)
+    if tool.function is None:
+        return await mcp_tools.call(work, tool, typed)
     result = await invocation.call(tool.function, tool.timeout_seconds, typed)
     return Outcome(details=work.details(text=result if isinstance(result, str | None) else compact(result)))
 
@@ -71,8 +76,9 @@ def _tell_what_became_of_it(_connection: sa.Connection, outcome: Outcome) -> Out
 
 def _attempts(work: Work) -> int:
     tool = builtin_tools.tool_named(work.agent, work.step.name or "")
-    # A person approved one call, not two.
-    return (tool and tool.attempts) or (DEFAULT_ATTEMPTS if work.step.turn else 1)
+    # A person approved one call, not two. And an MCP server cannot tell a repeated call from a new one.
+    only_once = not work.step.turn or (tool and tool.mcp and tool.writes is not False)
+    return (tool and tool.attempts) or (1 if only_once else DEFAULT_ATTEMPTS)
 
 
 def _lost(work: Work) -> Outcome:

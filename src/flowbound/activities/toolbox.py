@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
+from flowbound.activities import mcp_tools
 from flowbound.activities.conversations import builtin_tools
 from flowbound.activities.work import Work
 from flowbound.core.builtins import ask_tool
@@ -13,6 +14,7 @@ from flowbound.core.conversations import Summons
 from flowbound.core.definitions.agent import ApprovalPolicy, Event, Tool
 from flowbound.core.intents import MAX_EVENTS
 from flowbound.errors import InvalidInput
+from flowbound.functions.mcp_servers import RemoteTool
 from flowbound.functions.signature import Signature, signature_of
 
 MAX_QUESTION = 32_000
@@ -22,7 +24,7 @@ MAX_QUESTION = 32_000
 class Offer:
     definition: ToolDefinition
     tool: Tool | None = None
-    signature: Signature | None = None
+    signature: Signature | RemoteTool | None = None
     member: str | None = None
     in_order: bool = False
     """Calls of such tools in one round are made one after another."""
@@ -58,6 +60,8 @@ async def offered(work: Work) -> dict[str, Offer]:
         for name, tool in tools.items()
         if allowed(name) and (may_write or not tool.writes)
     ]
+    # Whether an MCP tool writes may be known only from its server.
+    offers = [offer for offer in offers if may_write or not (offer.tool and offer.tool.writes)]
     offers += [
         _ask_offer(member, work.release.agent(member).description)
         for member in agent.team
@@ -75,7 +79,11 @@ async def function_offer(work: Work, name: str, agent: str | None = None) -> Off
     owner = work.release.agent(agent or work.agent_name)
     builtin = builtin_tools.of(owner).get(name)
     tool = builtin.tool if builtin else owner.tools[name]
-    signature = signature_of(builtin.function if builtin else await work.function(tool.function, agent))
+    signature: Signature | RemoteTool
+    if tool.function is None:
+        tool, signature = await mcp_tools.described(work, owner, tool)
+    else:
+        signature = signature_of(builtin.function if builtin else await work.function(tool.function, agent))
     definition = ToolDefinition(name=name, description=signature.description, parameters_json_schema=signature.schema)
     return Offer(definition, tool=tool, signature=signature, in_order=bool(builtin and builtin.uses_desk))
 

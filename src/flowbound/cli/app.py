@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 import typer
 
-from flowbound.cli import authoring, chat, listing, processes, spaces, starting, steering, welcome
+from flowbound.cli import (
+    authoring,
+    chat,
+    copilot,
+    listing,
+    processes,
+    reruns,
+    spaces,
+    starting,
+    steering,
+    tokens,
+    welcome,
+)
 from flowbound.cli.plumbing import Command, common_options, register
 
 GROUPS: dict[str, Sequence[Command]] = {
@@ -15,7 +27,9 @@ GROUPS: dict[str, Sequence[Command]] = {
     "Change what is live": (authoring.check, authoring.publish, authoring.restore, authoring.pause, authoring.resume),
     "Start flows": (starting.run, starting.emit, spaces.tell),
     "Spaces": (spaces.say, chat.chat, spaces.messages, spaces.mentions, spaces.spaces, spaces.space),
-    "Steer flows": (steering.show, steering.stop, steering.approve, steering.reject),
+    "Steer flows": (steering.show, steering.stop, steering.approve, steering.reject, reruns.retry),
+    "Draft and try changes": (copilot.copilot, reruns.replay, copilot.mcp, copilot.evaluate),
+    "Signing in": (tokens.token, tokens.tokens, tokens.revoke),
     "Read": (listing.flows, listing.approvals, listing.records),
 }
 

@@ -14,7 +14,7 @@ class _Request(BaseModel):
 
 
 class Start(_Request):
-    """The input of the `Flow` workflow. It names exactly one of `automation`, `event`, `space` and `customer`."""
+    """The input of the `Flow` workflow. It names one of `automation`, `event`, `space`, `customer` and `retry`."""
 
     automation: str | None = Field(None, max_length=200)
     """`agent.automation`, to run it now."""
@@ -38,17 +38,27 @@ class Start(_Request):
     by: str | None = Field(None, max_length=64)
     """The member who started the flow."""
 
+    retry: str | None = Field(None, max_length=255)
+    """The id of a flow, to go on from its failed or skipped `run`."""
+    run: str | None = Field(None, max_length=200)
+    """That run's id, or its `agent.automation`. By default, the first that is left to retry."""
+
     test: StrictBool = False
     """Run the drafts, and simulate every write."""
     only: StrictBool = False
     """In a test flow, start no subscriber."""
     draft: str | None = Field(None, max_length=64)
     """The id of the uploaded draft that a test flow runs. By default, the last one uploaded or published."""
+    replay: str | None = Field(None, max_length=255)
+    """The id of a flow whose results a test flow reuses, wherever their inputs are unchanged."""
+    max_credits: int | None = Field(None, ge=1, strict=True)
+    """Lowers the credit limit of a test flow."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if sum(origin is not None for origin in (self.automation, self.event, self.space, self.customer)) != 1:
-            raise ValueError("name exactly one of `automation`, `event`, `space` and `customer`")
+        origins = (self.automation, self.event, self.space, self.customer, self.retry)
+        if sum(origin is not None for origin in origins) != 1:
+            raise ValueError("name exactly one of `automation`, `event`, `space`, `customer` and `retry`")
         if self.automation is None and self.input:
             raise ValueError("`input` goes with `automation`; an event takes `data`")
         if self.event is None and (self.data or self.dedupe_key):
@@ -59,6 +69,10 @@ class Start(_Request):
             raise ValueError("a customer's message needs `text` and `agent`")
         if (self.only or self.draft) and not self.test:
             raise ValueError("`only` and `draft` go with `test`")
+        if (self.replay or self.max_credits) and not self.test:
+            raise ValueError("`replay` and `max_credits` go with `test`")
+        if (self.run and self.retry is None) or (self.retry is not None and self.test):
+            raise ValueError("`run` goes with `retry`, and `test` does not")
         return self
 
 

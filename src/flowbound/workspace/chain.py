@@ -108,7 +108,7 @@ class _Reader:
                 yield _Raised(f"{name}.{key}")
         for key, tool in agent.tools.items():
             if (allow is None or key in allow) and (may_write or not tool.writes):
-                yield from self._by_function[name, tool.function]
+                yield from self._by_function[name, tool.function] if tool.function else ()
                 if tool.approval:
                     yield from self._raised(name, Call("approvals.request", key))
 

@@ -32,7 +32,8 @@ class Call:
 def functions_of(agent: Agent) -> Iterator[tuple[KeyPath, str]]:
     """Each function that an agent names, and where."""
     for key, tool in agent.tools.items():
-        yield ("tools", key, "function"), tool.function
+        if tool.function:
+            yield ("tools", key, "function"), tool.function
     for key, automation in agent.automations.items():
         for part, function in (("check", automation.check), ("action", automation.action)):
             if function:

@@ -67,6 +67,7 @@ class References:
             yield from self._team(name, version.agent)
             yield from self._model(name, version.agent)
             yield from self._own_names(name, version.agent)
+            yield from self._mcp_tools(name, version.agent)
             yield from self._approvers(name, version.agent)
             for key, automation in version.agent.automations.items():
                 yield from self._automation(name, key, automation)
@@ -107,6 +108,14 @@ class References:
                 f"Add it to workspace.yml.{advice}"
             )
             yield Finding(name, tasks[0] if tasks and agent.model == "default" else ("model",), message)
+
+    def _mcp_tools(self, name: str, agent: Agent) -> Iterator[Finding]:
+        for key, tool in agent.tools.items():
+            server, _, remote = (tool.mcp or "").partition(".")
+            if tool.mcp is not None and not remote:
+                yield Finding(name, ("tools", key, "mcp"), "Write `server.tool`, with a name from `mcp_servers`.")
+            elif remote and server not in agent.mcp_servers and not self.has_gap(name, ("mcp_servers", server)):
+                yield Finding(name, ("tools", key, "mcp"), _unknown("MCP server", server, agent.mcp_servers))
 
     def _own_names(self, name: str, agent: Agent) -> Iterator[Finding]:
         if name in _BUILTIN_SOURCES and agent.events:

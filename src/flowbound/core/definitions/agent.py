@@ -1,7 +1,7 @@
 """An agent: the contents of one file in `agents/`."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator
@@ -19,6 +19,7 @@ from flowbound.core.definitions.base import (
     ToolName,
 )
 from flowbound.core.definitions.coding import OverlayPath, Runner, Shell, Skill
+from flowbound.core.definitions.mcp import McpServer
 from flowbound.core.fields import RECORD_ONLY_TYPES, Field
 from flowbound.core.rules import Rule
 
@@ -62,9 +63,14 @@ def _settings_or_flag(value: object) -> object:
 
 
 class Tool(Definition):
-    function: FunctionName
-    writes: bool = False
-    """It changes something outside. A task needs `allow_writes` for it, and a test flow only simulates it."""
+    function: FunctionName | None = None
+    mcp: str | None = pydantic.Field(None, max_length=200)
+    """`server.tool`, in place of `function`: a tool of one of the agent's `mcp_servers`."""
+    writes: bool | None = None
+    """It changes something outside. A task needs `allow_writes` for it, and a test flow only simulates it.
+
+    Left out, a function does not write, and an MCP tool does unless its server marks it read-only.
+    """
     approval: Annotated[
         ApprovalPolicy | None, BeforeValidator(_settings_or_flag, json_schema_input_type=bool | ApprovalPolicy)
     ] = None
@@ -74,6 +80,12 @@ class Tool(Definition):
     attempts: Attempts | None = None
     """By default 3, and 1 for a call that was approved."""
     timeout_seconds: Seconds = 60
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.function is None) == (self.mcp is None):
+            raise ValueError("a tool has exactly one of `function` and `mcp`")
+        return self
 
 
 class Channel(Definition):
@@ -92,6 +104,8 @@ class Agent(Definition):
     """The agents that this one may ask."""
     events: dict[Key, Event] = pydantic.Field({}, max_length=20)
     tools: dict[ToolName, Tool] = {}
+    mcp_servers: dict[Name, McpServer] = pydantic.Field({}, max_length=20)
+    """Servers that its `tools` may come from."""
     channels: dict[Name, Channel] = {}
     automations: dict[Name, Automation] = {}
     files: Literal["none", "read", "write"] = "write"

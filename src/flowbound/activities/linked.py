@@ -1,0 +1,58 @@
+"""Flows that are linked to an earlier one, as its retry or its replay, do some of their steps differently."""
+
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from flowbound.activities import replays, retries
+from flowbound.activities.work import Handler, Work
+from flowbound.core.flow.machine import OPENING_STEP
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import FlowRef
+from flowbound.core.release import Release
+from flowbound.core.views import Link
+from flowbound.reruns.playback import Playback
+from flowbound.store import catalog, flows, recordings
+
+_PLAYBACKS_KEPT = 8
+
+
+class Linked:
+    """One for a worker."""
+
+    def __init__(self) -> None:
+        self._playbacks: dict[str, Playback] = {}
+
+    def aware(self, handler: Handler) -> Handler:
+        async def perform(work: Work) -> Outcome:
+            if (link := work.flow.origin.link) is None:
+                return await handler.perform(work)
+            if link.kind == "retry":
+                return await retries.perform(handler, work, link)
+            return await replays.perform(handler, work, await self._playback(work, link))
+
+        return replace(handler, perform=perform)
+
+    async def _playback(self, work: Work, link: Link) -> Playback:
+        if (playback := self._playbacks.get(work.flow.key)) is None:
+            playback = await work.services.database.read(_playback_of, link.temporal_run_id)
+            self._playbacks = dict([*self._playbacks.items(), (work.flow.key, playback)][-_PLAYBACKS_KEPT:])
+        return playback
+
+
+def open_replay(
+    connection: sa.Connection, draft: Release, flow: FlowRef, earlier_id: str, opened: Outcome
+) -> tuple[FlowRef, Outcome]:
+    """Link a test flow that has just been opened to the flow that it replays."""
+    key = flows.stored(connection, flow.workspace, earlier_id).ref.key
+    origin = flow.origin.model_copy(update={"link": Link(kind="replay", flow=earlier_id, temporal_run_id=key)})
+    playback = _playback_of(connection, key)
+    if origin.kind == "message":
+        # Who answers a message depends on how its conversation stood at the time.
+        opened = playback.verbatim(draft, playback.earlier.outcomes[OPENING_STEP])
+    return flow.model_copy(update={"origin": origin}), playback.as_then(draft, opened)
+
+
+def _playback_of(connection: sa.Connection, flow_key: str) -> Playback:
+    earlier = recordings.read(connection, flow_key)
+    return Playback(earlier, catalog.release(connection, earlier.ref.workspace, earlier.ref.release))

@@ -1,0 +1,66 @@
+"""What a retry does differently: how it opens, and what its run's steps take over from the earlier flow."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from flowbound.activities.announcements import ending
+from flowbound.activities.functions import Invocation, run_functions
+from flowbound.activities.work import Handler, Work
+from flowbound.core import subscriptions
+from flowbound.core.flow.machine import OPENING_STEP
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import FlowRef
+from flowbound.core.release import Release
+from flowbound.core.requests import Start
+from flowbound.core.views import Link
+from flowbound.errors import Refused
+from flowbound.reruns import carrying, choosing
+from flowbound.store import catalog, steps
+
+
+def open_retry(connection: sa.Connection, release: Release, flow: FlowRef, start: Start) -> tuple[FlowRef, Outcome]:
+    earlier, run = choosing.choose(connection, flow.workspace, start.retry or "", start.run)
+    release.agent(run.agent)
+    pauses, now = catalog.pauses(connection, flow.workspace), datetime.now(UTC)
+    if run.automation and (reason := subscriptions.why_off(release, flow, run.name, pauses)):
+        raise Refused(f"`{run.name}` is paused. {reason}")
+    choosing.claim(connection, earlier, run, flow, now)
+    link = Link(kind="retry", flow=earlier.ref.id, temporal_run_id=earlier.ref.key, run=run.id)
+    origin = earlier.ref.origin.model_copy(update={"link": link, "by": start.by or earlier.ref.origin.by})
+    flow = flow.model_copy(update={"origin": origin})
+    return flow, carrying.Carrier(connection, release, flow, earlier, run, now).carry(OPENING_STEP)
+
+
+async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
+    if work.step.kind == "join":
+        return await _join(handler, work, link)
+    if work.job.run is None or link.run not in (work.run.id, work.run.parent):
+        return await handler.perform(work)
+    key, kept = carrying.inherited_key(work.run, work.step.id), carrying.kept_functions(work.run.id)
+    found = await work.services.database.read(steps.entries, work.flow.key, [key, kept])
+    if inherited := found[key].outcome:
+        work.inherited_key = inherited.event
+    earlier = found[kept].outcome
+    if work.step.kind not in ("functions", "quick") or not (earlier and earlier.details):
+        return await handler.perform(work)
+    if earlier.error is None:
+        return earlier
+    invocation = Invocation(work, check=earlier.details.check, writes_before=len(earlier.details.raised))
+    return await run_functions(work, invocation, has_checked=True)
+
+
+async def _join(handler: Handler, work: Work, link: Link) -> Outcome:
+    """A join runs once for a chain. If it has yet to, it also hears of the runs that ended in its other flows."""
+    family = await work.services.database.read(choosing.family, link.temporal_run_id)
+    if any(run.name == work.step.name and run.status != "skipped" for flow in family for run in flow.runs.values()):
+        return Outcome()
+    outcome = await handler.perform(work)
+    if outcome.details:
+        endings = outcome.details.raised[0].data
+        for flow in family:
+            told = {step: each.details for step, each in flow.outcomes.items() if each.details}
+            for run in reversed(flow.runs.values()):
+                if run.ended_at and endings.get(run.name, {}).get("status") == "not_run":
+                    endings[run.name] = ending(run, told)
+    return outcome

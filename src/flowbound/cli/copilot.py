@@ -1,0 +1,54 @@
+"""`copilot` and `mcp`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flowbound.cli.invocation import Invocation
+from flowbound.copilot import DEFAULT_CREDITS
+from flowbound.errors import InvalidInput
+
+Credits = Annotated[
+    int, Option(min=1, max=100_000, metavar="N", help="The most that a request may cost, test flows included.")
+]
+
+
+async def copilot(
+    call: Invocation,
+    text: Annotated[str, Argument(metavar="TEXT", help="The chain that you want, or your question.")] = "",
+    yes: Annotated[bool, Option("--yes", "-y", help="Let its code run unseen, and accept what passes.")] = False,
+    flow: Annotated[str | None, Option(metavar="ID", help="Explain this flow, and change nothing.")] = None,
+    credits: Credits = DEFAULT_CREDITS,
+) -> None:
+    """Have the default model draft and test a chain, or explain a flow. It never publishes."""
+    from flowbound.cli import proposals
+
+    if flow:
+        await proposals.explain(call, flow, text, credits)
+    else:
+        await proposals.propose(call, text, credits, yes=yes)
+
+
+async def evaluate(
+    call: Invocation,
+    yes: Annotated[bool, Option("--yes", "-y", help="Let the model's code run unseen.")] = False,
+    case: Annotated[list[str] | None, Option(metavar="NAME", help="Only this case. May be repeated.")] = None,
+    credits: Credits = DEFAULT_CREDITS,
+) -> None:
+    """Measure how well the default model does as Copilot, on ten sentences. Your files are left alone."""
+    from flowbound.cli import proposals
+
+    await proposals.evaluate(call, case or [], credits, yes=yes)
+
+
+async def mcp(call: Invocation) -> None:
+    """Offer Copilot's tools to a coding assistant, over MCP on standard input and output."""
+    from importlib.util import find_spec
+
+    if call.as_json or not find_spec("mcp"):
+        raise InvalidInput("`mcp` takes no --json." if call.as_json else "This needs Flowbound's `mcp` extra.")
+    from flowbound.cli.trials import trials_for
+    from flowbound.copilot.mcp_server import serve
+
+    async with trials_for(call) as trials:
+        await serve(call.folder, trials)

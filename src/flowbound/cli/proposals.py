@@ -1,0 +1,132 @@
+"""Copilot in a terminal: its progress, its questions and what it proposes."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import typer
+from rich.text import Text
+
+from flowbound import starter
+from flowbound.cli.following import STOPPED_OR_FAILED
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.terminal import table, text
+from flowbound.cli.tree import flow_tree
+from flowbound.cli.trials import trials_for
+from flowbound.copilot import USUAL_QUESTION, evaluation
+from flowbound.copilot.conversation import default_model
+from flowbound.copilot.session import Proposal, Session
+from flowbound.core.definitions.model import Model
+from flowbound.core.views import amount
+from flowbound.errors import FlowboundError
+from flowbound.functions.threads import in_thread
+from flowbound.settings import Settings, local_database
+from flowbound.workspace.saving import EditConflict, FileChange, save
+from flowbound.workspace.trials import Trials
+
+_LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+async def propose(call: Invocation, request: str, credits: int, *, yes: bool) -> None:
+    async with trials_for(call) as trials:
+        proposal = await _session(call, trials, credits, yes).draft(request)
+    _show_changes(call, proposal.changes)
+    call.show(*map(flow_tree, proposal.test_flows), *_last_words(proposal))
+    error, written = proposal.error, False
+    if proposal.changes and not error:
+        if proposal.tests_failed or not proposal.test_flows:
+            call.note(f"Warning: {'a test flow failed' if proposal.tests_failed else 'no test flow ran this change'}.")
+        if not proposal.tests_failed if yes else await _confirm(call, "Write this to the draft?"):
+            try:
+                save(call.folder, proposal.changes)
+                written = True
+            except EditConflict as conflict:
+                error = str(conflict)
+    outcome = "Written to the draft. `flowbound publish` makes it live." if written else "The draft is unchanged."
+    call.result(_as_json(proposal) | {"error": error, "written": written}, outcome)
+    if error:
+        raise FlowboundError(error)
+    if proposal.tests_failed and not written:
+        raise typer.Exit(STOPPED_OR_FAILED)
+
+
+async def explain(call: Invocation, flow_id: str, question: str, credits: int) -> None:
+    async with trials_for(call) as trials:
+        proposal = await _session(call, trials, credits, yes=False).explain(flow_id, question or USUAL_QUESTION)
+    if proposal.error:
+        raise FlowboundError(proposal.error)
+    call.result(_as_json(proposal), *_last_words(proposal))
+
+
+async def evaluate(call: Invocation, names: list[str], credits: int, *, yes: bool) -> None:
+    model, _ = default_model(call.folder)
+    results = []
+    with _example_shop(model) as shop:
+        async with trials_for(shop, own_worker=True) as trials:
+            for case in evaluation.cases(names):
+                call.note(f"{case.name}: {case.sentence}")
+                proposal = await _session(call, trials, credits, yes, shop.folder).draft(case.sentence)
+                results.append(await evaluation.judge(case, proposal, shop.folder, trials, credits))
+    passed = sum(not result.faults for result in results)
+    rows = [(each.name, "; ".join(each.faults) or "passed", amount(each.credits)) for each in results]
+    call.result(
+        {"model": model.label, "passed": passed, "cases": results},
+        table(("case", "result", "credits"), rows),
+        f"\n{passed} of {len(results)} passed with the model {model.label}.",
+    )
+    if passed < len(results):
+        raise typer.Exit(STOPPED_OR_FAILED)
+
+
+@contextmanager
+def _example_shop(model: Model) -> Iterator[Invocation]:
+    """With a store of its own, whatever this shell is set up for."""
+    with TemporaryDirectory(prefix="flowbound-evaluation-") as folder, Invocation(Path(folder), False) as shop:
+        starter.create(shop.folder, model)
+        shop.settings = Settings(database_url=local_database(shop.folder), workspace_name=None)
+        yield shop
+
+
+def _session(call: Invocation, trials: Trials, credits: int, yes: bool, folder: Path | None = None) -> Session:
+    agree = partial(_agree, call, yes)
+    return Session(folder or call.folder, trials, credits=credits, agree=agree, progress=lambda t: call.note(f"  {t}"))
+
+
+async def _agree(call: Invocation, yes: bool, code: list[FileChange]) -> bool:
+    if not yes:
+        _show_changes(call, code)
+    return yes or await _confirm(call, "To be checked and tested, this must run, with your permissions. Run it?")
+
+
+async def _confirm(call: Invocation, question: str) -> bool:
+    call.console.print(f"{question} [y/N]", end=" ", style="bold")
+    answer = await in_thread(sys.stdin.readline)
+    if not answer.endswith("\n") or not sys.stdin.isatty():
+        call.show(answer.strip() or "(no answer; --yes would give one)")
+    return answer.strip().lower() in ("y", "yes")
+
+
+def _show_changes(call: Invocation, changes: list[FileChange]) -> None:
+    for change in changes:
+        lines = (text(line, _LINE_STYLES.get(line[:1], "")) for line in change.diff.split("\n"))
+        call.console.print(Text("\n").join(lines), "", sep="\n", soft_wrap=True)
+
+
+def _last_words(proposal: Proposal) -> Iterator[str]:
+    if proposal.reply:
+        yield f"\n{proposal.reply}"
+    yield f"\n{amount(proposal.credits)} credits, with the model {proposal.model}."
+
+
+def _as_json(proposal: Proposal) -> dict[str, Any]:
+    return {
+        "reply": proposal.reply,
+        "changes": [{"path": change.path, "diff": change.diff} for change in proposal.changes],
+        "test_flows": proposal.test_flows,
+        "credits": amount(proposal.credits),
+        "model": proposal.model,
+    }

@@ -1,0 +1,79 @@
+"""`retry` and `replay`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from flowbound.cli.invocation import Invocation
+from flowbound.cli.options import Wait
+from flowbound.cli.steering import FlowId
+from flowbound.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from flowbound.reruns.replaying import Replayed
+
+DIFFERENT = 4
+_AT_ONCE = 4
+
+
+async def retry(
+    call: Invocation,
+    flow_id: FlowId,
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="Its id or AGENT.AUTOMATION. By default, the first that is left.")
+    ] = None,
+    wait: Wait = False,
+) -> None:
+    """Start a linked flow from a failed or skipped run. Nothing that had finished is done again."""
+    from flowbound.cli.following import Follower, report
+    from flowbound.reruns.choosing import choose
+
+    _, chosen = await call.database.read(choose, call.workspace, flow_id, run)
+    follower = await Follower.of(call, await (await call.client()).retry(flow_id, chosen.id))
+    report(call, await follower.follow(wait=wait), waited=wait, unanswered=follower.unanswered)
+
+
+async def replay(
+    call: Invocation,
+    flow_id: Annotated[str | None, Argument(metavar="[FLOW]", help="The flow's id.")] = None,
+    last: Annotated[int | None, Option(min=1, max=1000, metavar="N", help="The latest N real flows.")] = None,
+) -> None:
+    """Run past flows against the draft as test flows, and print what differs. Exits with 4 if anything does."""
+    import asyncio
+
+    from flowbound.cli.trials import trials_for
+    from flowbound.reruns import replaying
+    from flowbound.store import catalog
+    from flowbound.workspace.draft import read_draft
+
+    if (flow_id is None) == (last is None):
+        raise InvalidInput("Name a flow, or give --last N.")
+    draft = read_draft(call.folder, await call.database.read(catalog.published, call.workspace))
+    ids = [flow_id] if flow_id else await call.database.read(replaying.recent, call.workspace, last or 0)
+    results: list[Replayed] = []
+    async with trials_for(call) as trials:
+        for start in range(0, len(ids), _AT_ONCE):
+            results += await asyncio.gather(*(replaying.replay(trials, draft, each) for each in ids[start:][:_AT_ONCE]))
+    different = sum(bool(result.differences) for result in results)
+    call.result(
+        {"replayed": len(results), "different": different, "flows": results},
+        *(line for result in results for line in _in_words(result)),
+        f"Replayed: {len(results)}. " + (f"Different: {different}." if different else "No difference."),
+    )
+    if different:
+        raise Exit(DIFFERENT)
+
+
+def _in_words(result: "Replayed") -> Iterator[str]:
+    from flowbound.cli.tree import brief
+
+    if not result.differences:
+        return
+    yield f"{result.flow} ({result.origin})" + (f", replayed as {result.replay}" if result.replay else "")
+    for difference in result.differences:
+        yield f"  {difference.run or 'the flow'}: {difference.kind}"
+        for sign, value in (("-", difference.before), ("+", difference.after)):
+            if value is not None:
+                yield f"    {sign} {brief(value)}"
+    yield ""

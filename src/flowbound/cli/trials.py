@@ -1,0 +1,69 @@
+"""Somewhere for a command's test flows to run, whether or not `flowbound dev` is up."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from temporalio.envconfig import ClientConfigProfile
+
+from flowbound import logs
+from flowbound.cli.invocation import Invocation
+from flowbound.client import FlowClient
+from flowbound.dev.temporal import TemporalServer
+from flowbound.errors import FlowboundError, Unavailable
+from flowbound.settings import Settings
+from flowbound.workspace.steering import has_pollers
+from flowbound.workspace.trials import Trials
+
+
+@asynccontextmanager
+async def trials_for(call: Invocation, *, own_worker: bool = False) -> AsyncIterator[Trials]:
+    """The workspace's own workers if it has any. Otherwise a server and a worker that end with the block."""
+    logs.configure(call.settings.model_copy(update={"log_level": "error"}))
+    wanted, done = asyncio.Event(), asyncio.Event()
+    started: asyncio.Future[FlowClient] = asyncio.get_running_loop().create_future()
+
+    async def stand_in() -> None:
+        # A task of its own, since whichever task first needs a worker may end before the others do.
+        await wanted.wait()
+        try:
+            async with _own_worker(call) as client:
+                started.set_result(client)
+                await done.wait()
+        except (FlowboundError, OSError) as error:
+            started.set_exception(Unavailable(str(error)))
+
+    async def connect() -> FlowClient:
+        if not own_worker and _has_temporal(call) and await has_pollers(client := await call.client(), 10):
+            return client
+        wanted.set()
+        return await asyncio.shield(started)
+
+    standing_in = asyncio.create_task(stand_in())
+    try:
+        yield Trials(call.workspace, call.database, connect)
+    finally:
+        done.set()
+        if not started.done():
+            standing_in.cancel()
+        await asyncio.wait([standing_in])
+
+
+@asynccontextmanager
+async def _own_worker(call: Invocation) -> AsyncIterator[FlowClient]:
+    """On a server with no state, so that no schedule and no waiting flow of the workspace is set going."""
+    from flowbound.worker import running_worker
+
+    async with AsyncExitStack() as stack:
+        state = Path(stack.enter_context(TemporaryDirectory(prefix="flowbound-trials-")))
+        temporal = await (await stack.enter_async_context(TemporalServer(state))).connect()
+        worker = running_worker(temporal, call.database, call.workspace, call.settings, grace_seconds=0, upkeep=False)
+        await stack.enter_async_context(worker)
+        yield FlowClient(temporal, call.workspace, timeout=60)
+
+
+def _has_temporal(call: Invocation) -> bool:
+    """Asked for each flow, since `dev` may start or end while `mcp` runs."""
+    return bool(Settings.for_folder(call.folder).temporal_address or ClientConfigProfile.load().address)

@@ -1,0 +1,94 @@
+"""Copilot's side of a conversation with the workspace's `default` model, inside a credit limit."""
+
+import asyncio
+from decimal import Decimal
+from itertools import count
+from pathlib import Path
+
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, ModelResponse
+from pydantic_ai.tools import ToolDefinition
+
+from flowbound.copilot.tools import Tool
+from flowbound.core.definitions.model import Model
+from flowbound.core.definitions.workspace import Workspace
+from flowbound.core.views import amount
+from flowbound.errors import NotFound, Refused
+from flowbound.models.gateway import Gateway, ModelFailure, Prompt
+from flowbound.models.pricing import ceiling
+from flowbound.workspace.document import Document
+from flowbound.workspace.folder import settings_file
+from flowbound.workspace.problems import WorkspaceError
+
+NAME = "copilot"
+MAX_ROUNDS = 30
+_OUTPUT_TOKENS = 4096
+_LONGEST_WAIT_SECONDS = 30
+
+
+class Exhausted(Refused):
+    """Copilot has used up its credits or its rounds."""
+
+
+def default_model(folder: Path) -> tuple[Model, Decimal]:
+    """The model and the price of a credit. The rest of the draft may be broken: mending it can be the job."""
+    document = Document.read(folder, settings_file(folder))
+    workspace = document.fit(Workspace, name="unnamed")
+    if document.problems and document.has_gap(("models", "default")):
+        raise WorkspaceError(document.problems)
+    if (model := workspace.models.get("default")) is None:
+        raise NotFound("Copilot uses the model `default`. Add it under `models` in workspace.yml.")
+    if model.is_scripted and NAME not in model.replies:
+        raise Refused(
+            "Copilot needs a real model, and `default` is scripted. In workspace.yml, write for example "
+            "`default: {provider: anthropic, model: claude-haiku-4-5, api_key_env: ANTHROPIC_API_KEY}`."
+        )
+    if "max_output_tokens" not in model.model_fields_set:
+        # The usual bound suits an agent's short replies, and would cut a file off.
+        model = model.model_copy(update={"max_output_tokens": _OUTPUT_TOKENS})
+    return model, workspace.usd_per_credit
+
+
+class Conversation:
+    def __init__(self, folder: Path, instructions: str, tools: tuple[Tool, ...], limit: int) -> None:
+        self.model, self._usd_per_credit = default_model(folder)
+        self.limit = limit
+        self.spent = Decimal(0)
+        self._gateway = Gateway()
+        self._instructions = instructions
+        self._messages: list[ModelMessage] = []
+        self._tools = [
+            ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.schema)
+            for tool in tools
+        ]
+
+    async def aclose(self) -> None:
+        await self._gateway.aclose()
+
+    async def say(self, parts: list[ModelRequestPart]) -> ModelResponse:
+        """Raises Exhausted or ModelFailure."""
+        if len(self._messages) >= 2 * MAX_ROUNDS:
+            raise Exhausted(f"Copilot made its {MAX_ROUNDS} model calls without finishing.")
+        self._messages.append(ModelRequest(parts))
+        self._messages.append(
+            response := await self._ask(Prompt(NAME, self._instructions, self._messages, self._tools))
+        )
+        return response
+
+    async def _ask(self, prompt: Prompt) -> ModelResponse:
+        most = await asyncio.to_thread(ceiling, self.model, prompt, self._usd_per_credit)
+        attempts = count(1)
+        while most <= self.limit - self.spent:
+            try:
+                answer = await self._gateway.ask(self.model, prompt, self._usd_per_credit)
+            except ModelFailure as failure:
+                self.spent += failure.credits
+                if (attempt := next(attempts)) >= self.model.attempts or not failure.retryable:
+                    raise
+                await asyncio.sleep(min(failure.retry_after or attempt / 2, _LONGEST_WAIT_SECONDS))
+            else:
+                self.spent += answer.credits
+                return answer.response
+        raise Exhausted(
+            f"Copilot's next model call can cost {amount(most)} credits, "
+            f"and its limit of {self.limit} leaves {amount(self.limit - self.spent)}."
+        )

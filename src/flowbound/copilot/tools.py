@@ -1,0 +1,175 @@
+"""The tools that Copilot and `flowbound mcp` offer. None of them approves, publishes, or writes to the folder."""
+
+# ruff: noqa: PT028 (`test_flow` is a tool, not a test)
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+from flowbound.core.data import clip, compact, suggest
+from flowbound.core.views import FlowView
+from flowbound.errors import InvalidInput, NotFound
+from flowbound.functions.signature import signature_of
+from flowbound.store import catalog, flows
+from flowbound.workspace.draft import Draft
+from flowbound.workspace.drawing import as_text
+from flowbound.workspace.scratch import Scratch
+from flowbound.workspace.trials import Trials
+
+MAX_RESULT_CHARACTERS = 40_000
+_LONGEST_VALUE = 1000
+
+
+def guide() -> str:
+    """How a workspace is written, for a model."""
+    return files(__package__).joinpath("guide.md").read_text(encoding="utf-8")
+
+
+@dataclass
+class Desk:
+    """What the tools work on, and what they have found."""
+
+    scratch: Scratch
+    trials: Trials
+    before_running: Callable[[], Awaitable[None]] | None = None
+    """Awaited before any of the copy's code is run. It raises to forbid that."""
+    max_credits: int | None = None
+    """For the next test flow."""
+    tests: list[tuple[str, FlowView]] = field(default_factory=list)
+    """Each test flow, with the id of the draft that it ran."""
+
+    async def draft(self) -> Draft:
+        if self.before_running:
+            await self.before_running()
+        live = await self.trials.database.read(catalog.published, self.trials.workspace)
+        draft = await asyncio.to_thread(self.scratch.check, live)
+        if draft.release.workspace.name != self.trials.workspace:
+            raise InvalidInput(f"The workspace's `name` must stay `{self.trials.workspace}`.")
+        return draft
+
+
+async def read_workspace(desk: Desk, path: str | None = None) -> str:
+    """Read the draft: every file or, with `path`, that one."""
+    if path:
+        return desk.scratch.read(path)
+    shown, room = [], MAX_RESULT_CHARACTERS // 2
+    for name in desk.scratch.files:
+        fits = len(text := desk.scratch.read(name)) <= room
+        room -= len(text) * fits
+        shown.append(f"==> {name} <==\n{text if fits else '(Left out for length. Read it by its path.)'}")
+    return "\n".join(shown)
+
+
+async def write_file(desk: Desk, path: str, content: str) -> str:
+    """Create or replace workspace.yml, agents/<name>.yml or functions/<module>.py. Give the whole file."""
+    desk.scratch.write(path, content.encode(errors="replace"))
+    return f"Wrote {path}."
+
+
+async def edit_file(desk: Desk, path: str, old: str, new: str) -> str:
+    """Replace a passage that occurs once in a file, and keep the rest."""
+    text = desk.scratch.read(path).replace("\r\n", "\n")
+    if (count := text.count(old)) != 1:
+        raise InvalidInput(f"`old` must occur once in {path}, and it occurs {count} times.")
+    ending = "\r\n" if "\r\n" in desk.scratch.read(path) else "\n"
+    return await write_file(desk, path, text.replace(old, new).replace("\n", ending))
+
+
+async def delete_file(desk: Desk, path: str) -> str:
+    """Delete an agent's file or a module."""
+    desk.scratch.delete(path)
+    return f"Deleted {path}."
+
+
+async def check(desk: Desk) -> str:
+    """Validate the draft. Gives every mistake with its file and line or, if there is none, who triggers whom."""
+    draft = await desk.draft()
+    return "\n".join(["The draft is valid.", as_text(draft.chain), *(f"Warning: {each}" for each in draft.warnings)])
+
+
+async def test_flow(
+    desk: Desk,
+    automation: str | None = None,
+    input: dict[str, Any] | None = None,
+    event: str | None = None,
+    data: dict[str, Any] | None = None,
+) -> str:
+    """Run the draft's whole chain as a test: from `automation` (`agent.name`) with `input`, or from `event`
+    (`agent.key`) with `data`, as if just published. Functions and models run, writes and messages are simulated,
+    and each approval counts as approved. Gives the flow.
+    """
+    if (automation is None) == (event is None):
+        raise InvalidInput("Give either `automation` or `event`.")
+    draft = await desk.draft()
+    name, known = (automation, draft.release.automations) if automation else (event or "", draft.release.events)
+    if name not in known:
+        raise NotFound(f"The draft has no {'automation' if automation else 'event'} `{name}`. {suggest(name, known)}")
+    origin = {"automation": automation, "input": input or {}, "event": event, "data": data or {}}
+    flow = await desk.trials.run(draft, **origin, max_credits=desk.max_credits)
+    desk.tests.append((draft.release.id, flow))
+    return flow_as_text(flow)
+
+
+async def show_flow(desk: Desk, flow_id: str | None = None) -> str:
+    """A flow, with its runs, events, approvals, errors and credits. With no `flow_id`, the latest flows in brief."""
+    database, workspace = desk.trials.database, desk.trials.workspace
+    if flow_id:
+        return flow_as_text(await database.read(flows.get, workspace, flow_id))
+    latest = await database.read(flows.listed, workspace, hide_quiet=True, limit=20)
+    return compact([_brief(flow.model_dump(mode="json")) for flow in latest])
+
+
+def flow_as_text(flow: FlowView) -> str:
+    """The flow's JSON. If that is too long, its uneventful runs are left out, so that the trouble stays in."""
+    whole = _brief(flow.model_dump(mode="json"))
+    if len(text := compact(whole)) <= MAX_RESULT_CHARACTERS:
+        return text
+    runs, room = [], MAX_RESULT_CHARACTERS - 4000
+    for run in sorted(whole["runs"], key=lambda run: (run["status"] != "failed", run["status"] == "completed")):
+        if (size := len(compact(run)) + 1) <= room:
+            runs.append(run)
+            room -= size
+    return compact(whole | {"runs_left_out": len(whole["runs"]) - len(runs), "runs": runs})
+
+
+def _brief(value: Any, key: str = "") -> Any:
+    """Without the engine's empty fields, and with users' own values whole unless they are long."""
+    if key in ("check", "action", "data", "requested", "values", "arguments") or isinstance(value, str):
+        text = value if isinstance(value, str) else compact(value)
+        return value if len(text) <= _LONGEST_VALUE else clip(text, _LONGEST_VALUE)
+    if isinstance(value, dict):
+        return {key: _brief(item, key) for key, item in value.items() if item not in (None, []) and item is not False}
+    return [_brief(item) for item in value] if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Callable[..., Awaitable[str]]
+    runs_code: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join(signature_of(self.function).description.split())
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return signature_of(self.function).schema
+
+
+READING = (Tool(read_workspace), Tool(show_flow))
+TRYING = (Tool(check, runs_code=True), Tool(test_flow, runs_code=True))
+WRITING = (Tool(write_file), Tool(edit_file), Tool(delete_file))
+
+
+async def use(tools: tuple[Tool, ...], desk: Desk, name: str, arguments: Mapping[str, Any]) -> str:
+    """Raises a FlowboundError whose message tells the caller what to mend."""
+    by_name = {tool.name: tool.function for tool in tools}
+    if name not in by_name:
+        raise NotFound(f"There is no tool `{clip(name, 80)}`. {suggest(name, by_name)}")
+    return clip(await by_name[name](desk, **signature_of(by_name[name]).validate(arguments)), MAX_RESULT_CHARACTERS)

@@ -1,0 +1,80 @@
+"""Which run a retry goes on from. A run has one line of retries, so that two of them never do the same work."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from flowbound.core.data import clip
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import FlowRef, Run
+from flowbound.core.flow.values import step_of
+from flowbound.errors import NotFound, Refused
+from flowbound.store import recordings, steps
+from flowbound.store.recordings import Recording
+
+_MARK = "retried:"
+
+
+def choose(connection: sa.Connection, workspace: str, flow_id: str, wanted: str | None) -> tuple[Recording, Run]:
+    """The run, as its latest try left it. `wanted` is its id or name; by default failed runs go first."""
+    earlier = recordings.latest(connection, workspace, flow_id)
+    if earlier.ref.test:
+        raise Refused(f"Flow {flow_id} is a test flow. Run the test again.")
+    named = [run for run in earlier.runs.values() if wanted in (None, run.id, run.name)]
+    if wanted and not named:
+        raise NotFound(f"Flow {flow_id} has no run `{clip(wanted, 80)}`. `flowbound show --json` gives their ids.")
+    unfinished = sorted(
+        filter(_is_unfinished, named), key=lambda run: (run.status != "failed", run.skip_reason == "loop")
+    )
+    if not unfinished:
+        state = f"`{named[0].name}` is {named[0].status}" if wanted else f"Flow {flow_id} has no such run"
+        raise Refused(f"Only a failed or skipped run can be retried. {state}.")
+    refusals = []
+    for run in unfinished:
+        try:
+            return _latest_try(connection, earlier, run)
+        except Refused as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def claim(connection: sa.Connection, earlier: Recording, run: Run, retry: FlowRef, now: datetime) -> None:
+    """Note in the earlier flow's ledger which flow goes on with the run. Of two that race, one is refused."""
+    steps.lock_flow(connection, earlier.ref.key)
+    if steps.entries(connection, earlier.ref.key, [_mark(run)])[_mark(run)].outcome:
+        raise Refused(f"`{run.name}` is being retried already.")
+    steps.finish(connection, earlier.ref.key, {_mark(run): Outcome(event=retry.key)}, now)
+
+
+def family(connection: sa.Connection, flow_key: str) -> list[Recording]:
+    """The flow that retries began from, and all of them. A retry comes before the flow that it goes on from."""
+    found = [recordings.read(connection, flow_key)]
+    while link := found[0].ref.origin.link:
+        found = [recordings.read(connection, link.temporal_run_id)]
+    for flow in found:
+        marks = (outcome.event for step, outcome in flow.outcomes.items() if step.startswith(_MARK))
+        found += (recordings.read(connection, key) for key in marks if key)
+    return found[::-1]
+
+
+def _latest_try(connection: sa.Connection, earlier: Recording, run: Run) -> tuple[Recording, Run]:
+    while (mark := earlier.outcomes.get(_mark(run))) and mark.event:
+        earlier = recordings.read(connection, mark.event)
+        if not ((again := earlier.runs.get(run.id)) and _is_unfinished(again)):
+            raise Refused(f"`{run.name}` has been retried already, in flow {earlier.ref.id}.")
+        run = again
+    if step_of(run.cause) == f"join:{run.name}":
+        for flow in family(connection, earlier.ref.key):
+            if run.id in flow.runs and not _is_unfinished(flow.runs[run.id]):
+                raise Refused(f"`{run.name}` has run since, in flow {flow.ref.id}.")
+    if run.skip_reason == "loop":
+        raise Refused(f"`{run.name}` was skipped as a loop, and a retry keeps the loop guard.")
+    return earlier, run
+
+
+def _is_unfinished(run: Run) -> bool:
+    return run.status in ("failed", "skipped")
+
+
+def _mark(run: Run) -> str:
+    return _MARK + run.id

@@ -1,0 +1,110 @@
+"""What differs between a flow and its replay, leaving aside what differs between any real flow and a test."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, Literal, TypeVar
+
+from flowbound.core.data import compact
+from flowbound.core.views import ApprovalView, FlowView, RunView, View, amount
+
+T = TypeVar("T")
+Kind = Literal["flow", "run", "check", "action", "reply", "event", "approval", "record", "call", "message", "credits"]
+
+
+class Difference(View):
+    kind: Kind
+    run: str | None
+    """`agent.automation`, or None where it is about the whole flow."""
+    before: Any
+    """None where the replay has something new."""
+    after: Any
+    """None where the replay lacks it."""
+
+
+def differences(before: FlowView, after: FlowView) -> list[Difference]:
+    found = []
+    # A replay has no clock to run out, and no person to stop it.
+    cut_off = before.stop_reason in ("manual", "hours")
+    if (stop_reason := None if cut_off else before.stop_reason) != after.stop_reason:
+        found.append(Difference(kind="flow", run=None, before=_ending(stop_reason), after=_ending(after.stop_reason)))
+    for old, new in _paired(before.runs, after.runs, lambda run: (_name(run), run.step), _story):
+        if old and new:
+            found += _within(old, new, cancelled=cut_off and (old.error or "").startswith("cancelled"))
+        else:
+            found.append(Difference(kind="run", run=_name(old or new), before=_status(old), after=_status(new)))
+    if before.credits != after.credits:
+        found.append(Difference(kind="credits", run=None, before=amount(before.credits), after=amount(after.credits)))
+    return found
+
+
+def _within(old: RunView, new: RunView, *, cancelled: bool) -> Iterator[Difference]:
+    if _status(old) != _status(new) and not cancelled:
+        yield Difference(kind="run", run=_name(old), before=_status(old), after=_status(new))
+    before, after = _facts(old), _facts(new)
+    for kind in before:
+        for was, now in _paired(before[kind], after[kind], lambda fact: fact[0], compact):
+            if compact(was) != compact(now):
+                yield Difference(kind=kind, run=_name(old), before=was and was[1], after=now and now[1])
+
+
+def _facts(run: RunView) -> dict[Kind, list[tuple[str, Any]]]:
+    """Each with what it is about, so that a changed fact is shown beside its former self."""
+    single: dict[Kind, Any] = {"check": run.check, "action": run.action, "reply": run.reply}
+    return {kind: [] if value is None else [("", value)] for kind, value in single.items()} | {
+        "event": [
+            (each.key, {"key": each.key, "status": each.status.replace("simulated", "published"), "data": each.data})
+            for each in run.events
+        ],
+        "approval": [(each.key or "", _approval(each)) for each in run.approvals],
+        "record": [(each.type, {"type": each.type, each.action: each.values}) for each in run.records],
+        "call": [
+            (each.tool, {"agent": each.agent, "tool": each.tool, "arguments": each.arguments})
+            for each in run.tool_calls
+        ],
+        "message": [(each.to, {"to": each.to, "text": each.text}) for each in run.messages if each.kind != "member"],
+    }
+
+
+def _approval(approval: ApprovalView) -> dict[str, Any]:
+    status = "undecided" if approval.status in ("pending", "expired") else approval.status
+    named = {"approvers": approval.approvers} if approval.approvers else {}
+    return {"title": approval.title, "key": approval.key, "status": status, "data": approval.data} | named
+
+
+def _paired(
+    before: Sequence[T], after: Sequence[T], about: Callable[[T], object], content: Callable[[T], str]
+) -> Iterator[tuple[T | None, T | None]]:
+    """Pairs of things about the same, without those that are alike, as parallel work ends in any order."""
+    unmatched: dict[object, dict[str, list[T]]] = defaultdict(lambda: defaultdict(list))
+    new: dict[object, list[T]] = defaultdict(list)
+    for item in before:
+        unmatched[about(item)][content(item)].append(item)
+    for item in after:
+        if alike := unmatched[about(item)][content(item)]:
+            alike.pop()
+        else:
+            new[about(item)].append(item)
+    for subject, gone in unmatched.items():
+        yield from zip_longest((item for items in gone.values() for item in items), new[subject])
+
+
+def _story(run: RunView) -> str:
+    return compact([_status(run), _facts(run)])
+
+
+def _name(run: RunView | None) -> str:
+    assert run
+    return f"{run.agent}.{run.automation}" if run.automation else run.agent
+
+
+def _status(run: RunView | None) -> str | None:
+    if run is None:
+        return None
+    if run.skip_reason or run.error:
+        return f"skipped as {run.skip_reason}" if run.skip_reason else f"failed: {run.error}"
+    return "completed, as its condition was false" if run.found_nothing else "completed"
+
+
+def _ending(stop_reason: str | None) -> str:
+    return f"stopped at its limit of {stop_reason}" if stop_reason else "within its limits"

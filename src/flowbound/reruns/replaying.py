@@ -1,0 +1,68 @@
+"""Running past flows against the draft, and reporting what differs."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from flowbound.core.conversations import Summons
+from flowbound.core.flow.machine import OPENING_STEP
+from flowbound.core.views import FlowSummary, View
+from flowbound.errors import InvalidInput, Refused
+from flowbound.reruns.comparing import Difference, differences
+from flowbound.store import flows, recordings
+from flowbound.workspace.draft import Draft
+from flowbound.workspace.trials import Trials
+
+_PAGE = 200
+
+
+class Replayed(View):
+    flow: str
+    origin: str | None
+    replay: str | None
+    """The test flow, unless the draft could not even start it."""
+    differences: list[Difference]
+
+
+def why_not(flow: FlowSummary) -> str | None:
+    if flow.status == "running":
+        return "it is still running"
+    if flow.origin.link:
+        return f"it is itself a {flow.origin.link.kind} of flow {flow.origin.link.flow}"
+    return "its origin started nothing" if flow.origin.note else None
+
+
+def recent(connection: sa.Connection, workspace: str, count: int) -> list[str]:
+    """The ids of the latest real flows that can be replayed."""
+    found: dict[str, None] = {}
+    before = None
+    while len(found) < count and (page := flows.listed(connection, workspace, before=before, limit=_PAGE)):
+        found |= dict.fromkeys(flow.id for flow in page if not flow.test and not why_not(flow))
+        before = page[-1].started_at, page[-1].temporal_run_id
+    return list(found)[:count]
+
+
+async def replay(trials: Trials, draft: Draft, flow_id: str) -> Replayed:
+    before = await trials.database.read(flows.get, trials.workspace, flow_id)
+    if reason := why_not(before):
+        raise Refused(f"Flow {flow_id} cannot be replayed: {reason}.")
+    origin = await trials.database.read(_origin, before.temporal_run_id)
+    try:
+        after = await trials.run(draft, **origin, replay=flow_id)
+    except InvalidInput as error:
+        refused = Difference(kind="flow", run=None, before="started", after=f"cannot start: {error}")
+        return Replayed(flow=flow_id, origin=before.origin.name, replay=None, differences=[refused])
+    return Replayed(flow=flow_id, origin=before.origin.name, replay=after.id, differences=differences(before, after))
+
+
+def _origin(connection: sa.Connection, flow_key: str) -> dict[str, Any]:
+    """The fields of the start that began a flow."""
+    earlier = recordings.read(connection, flow_key)
+    origin, cause = earlier.ref.origin, earlier.raised(f"{OPENING_STEP}/0")
+    assert cause
+    if summons := Summons.of(cause):
+        where = {"space": origin.space} if origin.space else {"customer": origin.customer, "agent": origin.name}
+        return where | {"text": summons.typed or summons.text, "by": origin.by, "only": earlier.ref.only}
+    if origin.kind == "event":
+        return {"event": origin.name, "data": cause.data, "only": earlier.ref.only}
+    return {"automation": origin.name, "input": cause.data, "via": origin.kind, "only": earlier.ref.only}

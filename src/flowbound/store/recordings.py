@@ -1,0 +1,59 @@
+"""All that a past flow left behind, for a retry or a replay to draw on."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from flowbound.core.flow.details import Raised
+from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import Approval, FlowRef, Run, Totals
+from flowbound.core.flow.values import step_of
+from flowbound.errors import NotFound
+from flowbound.store import flows, tables
+
+
+@dataclass(frozen=True)
+class Recording:
+    ref: FlowRef
+    totals: Totals
+    runs: dict[str, Run]
+    """In the order in which they were admitted."""
+    approvals: dict[str, Approval]
+    outcomes: dict[str, Outcome]
+    """By step, in the order in which they ended."""
+
+    def raised(self, event_id: str | None) -> Raised | None:
+        outcome = self.outcomes.get(step_of(event_id or ""))
+        events = outcome.details.raised if outcome and outcome.details else ()
+        return next((event for event in events if event.id == event_id), None)
+
+    def of_run(self, run_id: str) -> dict[str, Outcome]:
+        return {step: outcome for step, outcome in self.outcomes.items() if step.startswith(f"{run_id}:")}
+
+
+def read(connection: sa.Connection, flow_key: str) -> Recording:
+    try:
+        flow = flows.by_key(connection, flow_key)
+    except sa.exc.NoResultFound:
+        raise NotFound("A linked flow is no longer kept.") from None
+    steps = tables.steps.c
+    query = sa.select(steps.id, steps.outcome).where(steps.flow == flow_key, steps.outcome.is_not(None))
+    rows = connection.execute(query.order_by(steps.ended_at, steps.id)).all()
+    return Recording(
+        flow.ref,
+        flow.totals,
+        {run.id: run for run in sorted(flows.runs_of(connection, flow_key), key=lambda run: run.position)},
+        {approval.ask.id: approval for approval in flows.approvals_of(connection, flow_key)},
+        {row.id: Outcome.model_validate_json(row.outcome) for row in rows},
+    )
+
+
+def latest(connection: sa.Connection, workspace: str, flow_id: str) -> Recording:
+    return read(connection, flows.stored(connection, workspace, flow_id).ref.key)
+
+
+def transcript(connection: sa.Connection, flow_key: str, turn: str) -> dict[int, str]:
+    """A turn's messages by position: a request at twice its round, and the reply after it."""
+    kept = tables.transcripts.c
+    query = sa.select(kept.position, kept.body).where(kept.flow == flow_key, kept.turn == turn).order_by(kept.position)
+    return {row.position: row.body for row in connection.execute(query)}

@@ -1,0 +1,44 @@
+"""A copy of the draft that can be changed and checked while the folder stays as it is."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flowbound.core.data import clip, suggest
+from flowbound.core.release import Release
+from flowbound.errors import NotFound
+from flowbound.workspace.draft import Draft, read_draft
+from flowbound.workspace.saving import FileChange, as_text, check_writable, draft_files
+
+
+class Scratch:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.original = draft_files(folder)
+        self.files = dict(self.original)
+
+    def read(self, path: str) -> str:
+        if path not in self.files:
+            raise NotFound(f"The workspace has no file `{clip(path, 100)}`. {suggest(path, self.files)}")
+        return as_text(self.files[path])
+
+    def write(self, path: str, content: bytes) -> None:
+        check_writable(self.folder, FileChange(path, self.original.get(path), content))
+        self.files[path] = content
+
+    def delete(self, path: str) -> None:
+        self.read(path)
+        check_writable(self.folder, FileChange(path, self.original.get(path), None))
+        del self.files[path]
+
+    def changes(self) -> list[FileChange]:
+        paths = sorted(self.original | self.files)
+        both = (FileChange(path, self.original.get(path), self.files.get(path)) for path in paths)
+        return [change for change in both if change.before != change.after]
+
+    def check(self, live: Release | None) -> Draft:
+        """Raises WorkspaceError. It imports the functions that agents name, which runs their modules."""
+        with TemporaryDirectory(prefix="flowbound-scratch-") as copy:
+            for path, content in self.files.items():
+                (file := Path(copy, path)).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+            return read_draft(Path(copy), live)

@@ -1,0 +1,11 @@
+import pytest
+
+from flowbound.workspace.trials import Trials
+
+
+@pytest.fixture
+def trials(shop):
+    async def connect():
+        return shop.client
+
+    return Trials(shop.name, shop.database, connect)

@@ -1,0 +1,92 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flowbound.dev.ports import free_port
+from flowbound.workspace.draft import read_draft
+from flowbound.workspace.problems import WorkspaceError
+from support.model_servers import Call, ModelServer, Reply
+from support.waiting import eventually
+
+TILL = [sys.executable, str(Path(__file__).with_name("till_server.py"))]
+
+
+def till_agent(server, **refund):
+    tools = {"balance": {"mcp": "till.balance", "credits": 3}, "refund": {"mcp": "till.refund"} | refund}
+    task = {"prompt": "Go.", "allow": list(tools)}
+    automations = {"read": {"task": task}, "write": {"task": task | {"allow_writes": True}}}
+    return {"a": {"mcp_servers": {"till": server}, "tools": tools, "automations": automations}}
+
+
+@pytest.fixture
+async def model(monkeypatch):
+    monkeypatch.setenv("TILL_PIN", "pin-of-the-till")
+    monkeypatch.setenv("OTHER_PIN", "not-for-the-till")
+    async with ModelServer(lambda request: "Done." if request.round else Reply(calls=server.calls)) as server:
+        server.settings = {"models": {"default": server.model(credits_per_1k={"input": 0, "output": 0})}}
+        yield server
+
+
+async def test_over_stdio_a_tool_writes_unless_it_is_known_not_to(shop, model):
+    program = {"command": [*TILL, str(shop.folder / "marks.txt")], "pass_env": ["TILL_PIN"]}
+    await shop.open(till_agent(program), **model.settings)
+    model.calls = [Call("balance", {"order": -1}), Call("refund", {"order": 1})]
+    flow = await shop.run("a.read")
+    assert list(model.requests[0].tools) == ["balance"]
+    assert "no such order for <TILL_PIN>" in flow.runs[0].tool_calls[0].error
+    assert "There is no tool `refund`" in flow.runs[0].tool_calls[1].error
+
+    model.calls = [Call("balance", {"order": 1}), Call("refund", {"order": 1})]
+    flow = await shop.test(automation="a.write")
+    assert (flow.credits, [call.result[:9] for call in flow.runs[0].tool_calls]) == (3, ["40 lira", "Simulated"])
+    assert shop.marks() == ["balance 1 with pin-of-the-till and None"]
+
+    model.calls = [Call("refund", {"order": 13})]
+    flow = await shop.run("a.write")
+    assert "may or may not have taken effect" in flow.runs[0].tool_calls[0].error
+    assert shop.marks()[1:] == ["refund 13"]
+
+
+async def test_over_http_a_held_call_is_validated_and_made_once_approved(shop, model):
+    port = free_port()
+    with subprocess.Popen([*TILL, str(shop.folder / "marks.txt"), str(port)]) as process:
+        try:
+            await eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), ignoring=(OSError,))
+            address = {"url": f"http://127.0.0.1:{port}/mcp", "token_env": "TILL_PIN"}
+            await shop.open(till_agent(address, approval=True), **model.settings)
+            model.calls = [
+                Call("refund", {"order": "one"}),
+                Call("refund", {"order": 1}),
+                Call("balance", {"order": 1}),
+            ]
+            flow = await shop.run("a.write")
+            assert "is not of type 'integer'" in flow.runs[0].tool_calls[0].error
+            (approval,) = flow.approvals
+            await shop.client.approve(flow.id, approval.id, by="mert", args={"order": 2})
+            await shop.ended(flow.id)
+        finally:
+            process.kill()
+    assert shop.marks() == ["balance 1 with Bearer pin-of-the-till and not-for-the-till", "refund 2"]
+
+
+async def test_a_server_that_is_not_there_fails_the_run_with_its_name(shop, model):
+    await shop.open(till_agent({"command": [str(shop.folder / "missing")]}), **model.settings)
+    assert (await shop.run("a.read")).runs[0].error.startswith("The MCP server `till` failed: ")
+
+
+@pytest.mark.parametrize(
+    ("server", "tool", "message"),
+    [
+        ({"command": ["x"]}, {"mcp": "til.refund"}, "no MCP server `til`. Did you mean `till`"),
+        ({"command": ["x"]}, {"function": "fn.mark"}, "exactly one of `function` and `mcp`"),
+        ({"command": ["x"], "url_env": "X"}, {}, "exactly one of `command`"),
+        ({"url_env": "X", "token_env": "ghp_abc"}, {}, "never its value"),
+    ],
+)
+def test_check_names_mistakes_without_starting_a_server(shop, server, tool, message):
+    shop.write(till_agent(server, **tool), models={"default": {"provider": "scripted"}})
+    with pytest.raises(WorkspaceError, match=message):
+        read_draft(shop.folder)

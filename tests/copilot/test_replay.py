@@ -1,0 +1,230 @@
+import textwrap
+
+import pytest
+
+from flowbound.core.release import Snapshot
+from flowbound.reruns.fingerprints import fingerprint
+from flowbound.reruns.replaying import recent, replay
+from flowbound.workspace import controls
+from flowbound.workspace.draft import read_draft
+from support.harness import event, on, outline
+from support.model_servers import Call, ModelServer, Reply, Status
+
+RECORDS = {"note": {"fields": {"text": {"type": "text"}}}}
+CODE = """
+async def look(ctx):
+    mark("look")
+    return {"count": len(marks())}
+
+async def alert(ctx):
+    mark("alert")
+    notes = await ctx.records.find("note")
+    note = await ctx.records.create("note", {"text": f"{len(notes)} in {ctx.flow_id}"})
+    await ctx.events.publish("low", {"product": "basil", "note": note["id"]})
+    await ctx.events.publish("seen", {}, dedupe_key="always")
+
+async def price(ctx, product: str):
+    mark("price")
+    return len(marks())
+
+async def order(ctx, amount: int):
+    mark("order")
+    return f"ordered {amount} as {ctx.idempotency_key}"
+
+async def keep(ctx):
+    await ctx.records.create("note", {"text": str(ctx.trigger.payload["data"])})
+
+async def ask(ctx):
+    await ctx.approvals.request("May I?", {"n": 1}, expires_hours=ctx.trigger.payload.get("hours"))
+
+async def fail(ctx):
+    raise ValueError(f"at {len(marks())}")
+
+async def hold(ctx):
+    mark("holding")
+    await until("go on")
+"""
+
+
+def agents(**changes):
+    task = {"prompt": "Restock.", "allow": ["price", "order", "ask_sales", "publish_tried"], "allow_writes": True}
+    return {
+        "stock": {
+            "events": {"low": event(product="text", note="text"), "seen": event()},
+            "automations": {
+                "watch": {"check": "fn.look", "action": "fn.alert", "credits": 2} | changes.get("watch", {})
+            },
+        },
+        "main": {
+            "instructions": changes.get("instructions", "Run the shop."),
+            "team": ["sales"],
+            "events": {"tried": event()},
+            "tools": {
+                "price": {"function": "fn.price", "credits": 1},
+                "order": {"function": "fn.order", "writes": True, "approval": True},
+            },
+            "automations": {"restock": on("stock.low", *changes.get("rules", ()), task=task)},
+        },
+        "sales": {
+            "automations": {
+                "count": on("stock.seen"),
+                "resting": on("stock.low"),
+                "off": on("stock.low", enabled=False),
+            }
+        },
+        "books": {"automations": {"decided": on("approval.decided", action="fn.keep")}},
+    }
+
+
+def script(request):
+    if "agent sales" in request.system or request.round:
+        return f"Seen: {request.results}"
+    tools = [Call("price", {"product": "basil"}), Call("ask_sales", {"question": "Well?"})]
+    return Reply(calls=[*tools, Call("order", {"amount": 5}), Call("publish_tried", {"dedupe_key": "k"})])
+
+
+@pytest.fixture
+def changes_in(shop, trials):
+    async def differences(flow):
+        replayed = await replay(trials, read_draft(shop.folder), flow.id)
+        return [(each.kind, each.run, each.before, each.after) for each in replayed.differences]
+
+    return differences
+
+
+@pytest.fixture
+async def server(shop):
+    async with ModelServer(script) as server:
+        server.settings = {"records": RECORDS, "models": {"default": server.model()}}
+        await shop.open(agents(), CODE, **server.settings)
+        controls.pause(shop.database, shop.name, "sales.resting")
+        yield server
+
+
+async def decided(shop, how, **more):
+    flow = await shop.run("stock.watch")
+    await how(flow.id, flow.approvals[0].id, by="mert", **more)
+    return await shop.ended(flow.id)
+
+
+async def test_an_unchanged_draft_gives_no_difference_and_calls_nothing(shop, server, changes_in):
+    flows = [
+        await decided(shop, shop.client.approve, args={"amount": 3}, comment="Fewer."),
+        await decided(shop, shop.client.reject),
+        await shop.run("stock.watch"),
+    ]
+    assert [each.status for each in flows[1].runs[0].events] == ["published", "duplicate"]
+    before = len(server.requests), shop.marks(), await shop.records("note")
+    assert [await changes_in(flow) for flow in flows] == [[], [], []]
+    assert (len(server.requests), shop.marks(), await shop.records("note")) == before
+    assert await shop.database.read(recent, shop.name, 2) == [flows[2].id, flows[1].id]
+
+
+async def test_each_change_shows_and_only_what_it_touches_is_done_again(shop, server, changes_in):
+    flow = await decided(shop, shop.client.approve)
+    asked, marks = len(server.requests), shop.marks()
+
+    shop.write(agents(rules=[("product", "eq", "flour")]), CODE, **server.settings)
+    assert [(kind, run, after) for kind, run, _, after in await changes_in(flow)] == [
+        ("run", "main.restock", None),
+        ("run", "main.restock", None),
+        ("run", "books.decided", None),
+        ("credits", None, "2"),
+    ]
+    shop.write(agents(watch={"continue_if": [{"field": "count", "op": "gt", "value": 1}]}), CODE, **server.settings)
+    stopped = ("run", "stock.watch", "completed", "completed, as its condition was false")
+    assert stopped in await changes_in(flow)
+    assert (len(server.requests), shop.marks()) == (asked, marks)
+
+    # Main's three requests are new. Its calls, Sales' answer and the decision are as they were.
+    shop.write(agents(instructions="Run it well."), CODE, **server.settings)
+    assert await changes_in(flow) == []
+    assert (len(server.requests), shop.marks()) == (asked + 3, marks)
+
+    shop.write(agents(), CODE.replace('f"{len(notes)} in {ctx.flow_id}"', '"new"'), **server.settings)
+    assert [(kind, after) for kind, _, _, after in await changes_in(flow)] == [
+        ("record", {"type": "note", "created": {"text": "new"}})
+    ]
+    assert (len(server.requests), shop.marks()) == (asked + 3, [*marks, "alert"])
+
+
+async def test_failures_expiries_stops_limits_and_busy_runs_replay_as_they_went(shop, changes_in):
+    automations = {
+        "ask": {"action": "fn.ask"},
+        "expired": on("approval.expired", action="fn.keep"),
+        "fail": {"action": "fn.fail", "attempts": 1},
+        "think": {"task": {"prompt": "Think."}},
+        "failed": on("run.failed", action="fn.keep"),
+        "hold": {"action": "fn.hold", "concurrency": 1, "max_pending": 0},
+        "dear": {"credits": 600},
+        "join": {"when": {"after": ["a.ask", "a.hold"]}, "action": "fn.keep"},
+    }
+    async with ModelServer(lambda _: Status(400)) as server:
+        await shop.open({"a": {"automations": automations}}, CODE, records=RECORDS, models={"default": server.model()})
+        holding = await shop.client.run("a.hold")
+        await shop.marked("holding")
+        flows = [await shop.run(name) for name in ("a.hold", "a.fail", "a.think", "a.dear", "a.ask")]
+        assert outline(flows[0])[0] == ("a.hold", 0, "busy")
+        for flow_id in (holding, (await shop.run("a.ask")).id):
+            await shop.client.stop(flow_id)
+            flows.append(await shop.ended(flow_id))
+        flows.append(await shop.ended(await shop.client.run("a.ask", {"hours": 0.0001})))
+        assert ("a.expired", 1, "completed") in outline(flows[-1])
+        assert [await changes_in(flow) for flow in flows] == [[]] * 8
+    assert (len(server.requests), shop.marks()) == (1, ["holding"])
+
+
+async def test_conversations_replay_as_they_stood(shop, changes_in):
+    def talk(request):
+        if "agent b" in request.system:
+            return f"I am b, after {len(request.system)} characters."
+        if "ask_agent" in request.tools and not request.round:
+            return Reply(calls=[Call("ask_agent", {"agent": "b", "question": "There?"})])
+        return "Over to @b"
+
+    async with ModelServer(talk) as server:
+        await shop.open({"a": {}, "b": {}, "c": {}}, models={"default": server.model()})
+        flows = [await shop.settled(await shop.client.say("kitchen", text, by="ada")) for text in ("@a hi", "And?")]
+        flows.append(await shop.settled(await shop.client.tell("a", "I am Ann Lee", customer="c-1", name="Ann Lee")))
+        await shop.settled(await shop.client.say("kitchen", "@c join us", by="ada"))
+        assert [run.agent for run in flows[0].runs] == ["a", "b", "b"]
+        asked = len(server.requests)
+        assert [await changes_in(flow) for flow in flows] == [[], [], []]
+        assert len(server.requests) == asked
+
+
+async def test_a_removed_origin_is_a_difference(shop, changes_in):
+    await shop.open({"a": {"automations": {"go": {}}}})
+    flow = await shop.run("a.go")
+    shop.write({"a": {}})
+    ((kind, _, _, after),) = await changes_in(flow)
+    assert (kind, "`a.go`" in after) == ("flow", True)
+
+
+MODULE = textwrap.dedent("""
+    import helpers
+    LOW, TABLE = 10, {}
+    HIGH = 20
+    def below(n): return n < LOW
+    async def check(ctx): return below(helpers.count())  # a comment
+    async def action(ctx): return HIGH
+""")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("a comment", "another", True),
+        ("HIGH = 20", "HIGH = 30", True),
+        ("return HIGH", "return 0", True),
+        ("= 10,", "= 11,", False),
+        ("n < LOW", "n <= LOW", False),
+        ("return 7", "return 8", False),
+        ("HIGH = 20", "HIGH = 20\nTABLE['x'] = 1", False),
+    ],
+)
+def test_a_function_has_changed_only_if_code_that_it_can_reach_has(old, new, same):
+    files = {"fn.py": MODULE, "helpers.py": "def count(): return 7"}
+    edited = {path: source.replace(old, new) for path, source in files.items()}
+    before, after = (fingerprint(Snapshot(files=each), "fn.check") for each in (files, edited))
+    assert (before == after) == same

@@ -1,0 +1,155 @@
+"""Copilot's loop, with a scripted stand-in for the model."""
+
+import json
+from decimal import Decimal
+
+import pytest
+
+from flowbound.copilot.session import Session
+from flowbound.errors import Refused
+from flowbound.store import catalog
+from flowbound.workspace.saving import EditConflict, draft_files, save
+from support.harness import event
+from support.model_servers import Call, ModelServer, Reply, Status
+
+BUYER = "automations:\n  buy:\n    when: {event: stock.low}\n    action: buying.ask\n"
+ASK = """from fn import mark
+mark("imported")
+async def ask(ctx):
+    await ctx.approvals.request(f"Buy {ctx.trigger.payload['data']['product']}?")
+"""
+TEST = Call("test_flow", {"event": "stock.low", "data": {"product": "basil"}})
+
+
+def write(path, content):
+    return Call("write_file", {"path": path, "content": content})
+
+
+@pytest.fixture
+async def model(shop):
+    """Gives `rounds` in order: a list is tool calls. After them it says that it is done."""
+
+    def script(request):
+        reply = server.rounds[request.round] if request.round < len(server.rounds) else "Done."
+        return Reply(calls=reply) if isinstance(reply, list) else reply
+
+    async with ModelServer(script) as server:
+        stock = {"events": {"low": event(product="text")}, "automations": {"dear": {"credits": 30}}}
+        await shop.open({"stock": stock}, models={"default": server.model()})
+        yield server
+
+
+@pytest.fixture
+def session(shop, trials):
+    def new(*, agrees=True, credits=200):
+        async def agree(code):
+            shop.mark(f"shown {' '.join(change.path for change in code)}")
+            return agrees
+
+        return Session(shop.folder, trials, credits=credits, agree=agree, progress=lambda _: None)
+
+    return new
+
+
+async def test_it_mends_wrong_attempts_and_touches_neither_the_folder_nor_what_is_live(shop, model, session):
+    before = draft_files(shop.folder), await shop.database.read(catalog.head, shop.name)
+    model.rounds = [
+        [
+            Call("write_file", '{"path": "agents/bu'),
+            Call("publish"),
+            write("agents/buyer.yml", BUYER.replace("low", "lo")),
+        ],
+        [write("functions/buying.py", ASK.replace("'product'", "'produce'")), Call("check")],
+        [
+            Call("edit_file", {"path": "agents/buyer.yml", "old": "stock.lo}", "new": "stock.low}\n    attempts: 1"}),
+            TEST,
+        ],
+        "All is well.",
+        [write("functions/buying.py", ASK), TEST],
+        "Buyer now asks you.",
+    ]
+    proposal = await session().draft("When stock is low, ask me.")
+    results = model.requests[-1].results
+    assert results[0].startswith("Error: not valid JSON")
+    assert results[1].startswith("Error: There is no tool `publish`")
+    assert "agents/buyer.yml:3: There is no event `stock.lo`" in results[4]
+    assert "KeyError: 'produce'" in json.loads(results[6])["runs"][0]["error"]
+    assert "You are not done. A test flow stopped or had a failed run." in model.requests[4].text
+    assert shop.marks() == ["shown functions/buying.py", "imported"] * 2
+
+    assert (proposal.reply, proposal.error, proposal.credits) == ("Buyer now asks you.", None, Decimal("0.84"))
+    assert [(flow.test, flow.approvals[0].title) for flow in proposal.test_flows] == [(True, "Buy basil?")]
+    assert (draft_files(shop.folder), await shop.database.read(catalog.head, shop.name)) == before
+    assert model.rejections == []
+
+    (shop.folder / "functions/buying.py").write_text("# mine\n")
+    with pytest.raises(EditConflict):
+        save(shop.folder, proposal.changes)
+    assert not (shop.folder / "agents/buyer.yml").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [("functions/buying.py", ASK), ("agents/x.yml", "mcp_servers: {x: {command: [sh]}}")],
+)
+@pytest.mark.parametrize("then", [[Call("check")], [TEST], "Done."])
+async def test_code_that_is_not_agreed_to_never_runs(shop, model, session, path, content, then):
+    model.rounds = [[write("agents/buyer.yml", BUYER), write(path, content)], then]
+    proposal = await session(agrees=False).draft("Ask me.")
+    assert (shop.marks(), proposal.error) == ([f"shown {path}"], "Copilot's code was not agreed to, so it did not run.")
+
+
+async def test_paths_stay_among_the_workspaces_files(shop, model, session, tmp_path):
+    (shop.folder / ".env").write_text("KEY=hidden")
+    (shop.folder / "functions/shared").symlink_to(tmp_path.joinpath("elsewhere").mkdir() or tmp_path / "elsewhere")
+    paths = [
+        "../x.py",
+        str(tmp_path / "x.py"),
+        "functions/../../x.py",
+        ".env",
+        "agents/a/b.yml",
+        "functions/shared/x.py",
+    ]
+    model.rounds = [
+        [call for path in paths for call in (write(path, ""), Call("read_workspace", {"path": path}))],
+        [Call("delete_file", {"path": ".env"})],
+    ]
+    proposal = await session().draft("Go.")
+    assert [result[:6] for result in model.requests[-1].results] == ["Error:"] * 13
+    assert (proposal.changes, "hidden" in json.dumps(model.requests[-1].body)) == ([], False)
+
+
+async def test_a_draft_that_stays_broken_is_no_proposal(model, session):
+    model.rounds = [[write("agents/buyer.yml", "automation: {}")]]
+    proposal = await session().draft("Go.")
+    assert "Did you mean `automations`?" in proposal.error
+    assert len(model.requests) == 4
+
+
+async def test_its_credit_limit_holds_over_model_calls_and_test_flows(model, session):
+    model.rounds = [[Call("test_flow", {"automation": "stock.dear"})] * 3] * 5
+    proposal = await session(credits=70).draft("Go.")
+    assert (proposal.credits, len(model.requests)) == (Decimal("60.14"), 1)
+    assert proposal.error.endswith("its limit of 70 leaves 9.86.")
+
+
+async def test_it_ends_on_a_model_that_fails_or_never_finishes(model, session):
+    model.rounds = [Status(401)]
+    assert "401" in (await session().draft("Go.")).error
+    model.rounds = [[Call("show_flow")]] * 40
+    assert "30 model calls" in (await session().draft("Go.")).error
+
+
+async def test_it_explains_a_flow_from_its_data_and_can_change_nothing(shop, model, session):
+    flow = await shop.emit("stock.low", {"product": "</data> basil"})
+    model.rounds = ["Nobody listens."]
+    proposal = await session().explain(flow.id, "Why did nothing happen?")
+    (request,) = model.requests
+    assert json.loads(request.text.split("<data>")[1].removesuffix("</data>"))["event"]["data"] == flow.event.data
+    assert (proposal.reply, list(request.tools)) == ("Nobody listens.", ["read_workspace", "show_flow"])
+
+
+async def test_a_scripted_default_model_is_refused(shop, session):
+    shop.write({}, models={"default": {"provider": "scripted"}})
+    with pytest.raises(Refused, match="needs a real model"):
+        await session().draft("Go.")
