@@ -26,7 +26,7 @@ async def _announce(work: Work) -> Outcome:
 
 async def _join(work: Work) -> Outcome:
     name, members = work.step.name or "", work.job.members
-    pauses = await work.services.database.read(catalog.pauses, work.flow.workspace)
+    pauses = await work.read(catalog.pauses, work.flow.workspace)
     if subscriptions.why_off(work.release, work.flow, name, pauses):
         return Outcome()
 

@@ -42,7 +42,7 @@ async def _judge(work: Work) -> Outcome:
 
 async def _check_authority(work: Work, member: str) -> None:
     """By today's members, not the flow's: someone who has lost the role must not decide."""
-    head = await work.services.database.read(catalog.head, work.flow.workspace)
+    head = await work.read(catalog.head, work.flow.workspace)
     workspace = (await work.services.release(head.release or work.flow.release)).workspace
     deciders = workspace.deciders(work.approval.ask.approvers)
     if member not in deciders:

@@ -4,13 +4,13 @@ import os
 import re
 
 from flowbound.activities.work import Work
-from flowbound.core.data import clip
+from flowbound.core.data import clip_bytes
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.release import Release
 from flowbound.errors import FlowboundError
 from flowbound.functions.loader import locate
 
-_MAX_ERROR = 500
+_MAX_ERROR_BYTES = 500
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|DSN|DATABASE_URL", re.IGNORECASE)
 
 
@@ -34,6 +34,6 @@ def scrub(text: str, release: Release) -> str:
 def scrubbed(outcome: Outcome, work: Work) -> Outcome:
     if outcome.error is None:
         return outcome
-    error = clip(scrub(outcome.error, work.release), _MAX_ERROR)
+    error = clip_bytes(scrub(outcome.error, work.release), _MAX_ERROR_BYTES)
     details = outcome.details and outcome.details.model_copy(update={"error": error})
     return outcome.model_copy(update={"error": error, "details": details})

@@ -1,16 +1,15 @@
 """Carrying out a batch of steps between the ledger's two transactions."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import structlog
 from temporalio import activity
 
 from flowbound.activities import ledger
 from flowbound.activities.errors import describe, scrubbed
-from flowbound.activities.services import Services, wake
+from flowbound.activities.services import Services, patiently, wake
 from flowbound.activities.work import AttemptFailed, Handler, Work, backoff
 from flowbound.core.flow.messages import Batch, Report
 from flowbound.core.flow.outcomes import Outcome
@@ -18,12 +17,10 @@ from flowbound.errors import FlowboundError, Unavailable
 from flowbound.store import steps
 from flowbound.store.slots import Wake
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 _BEAT_SECONDS = 1
 _REPORT_BYTES = 256 * 1024
-_PATIENCE_SECONDS = 600
 
 
 class Executor:
@@ -133,17 +130,6 @@ class Executor:
 
 
 _QUEUED = Outcome(slot="queued")
-
-
-async def patiently(transaction: Callable[[], Awaitable[T]]) -> T:
-    """Wait out a database restart. For what is already done, so that giving up would mean doing it again."""
-    for _ in range(_PATIENCE_SECONDS * 2):
-        try:
-            return await transaction()
-        except Unavailable as error:
-            log.warning("waiting for the database", error=str(error))
-            await asyncio.sleep(0.5)
-    return await transaction()
 
 
 def _report(outcomes: dict[str, Outcome], room: int) -> Report:

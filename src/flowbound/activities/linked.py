@@ -35,7 +35,7 @@ class Linked:
 
     async def _playback(self, work: Work, link: Link) -> Playback:
         if (playback := self._playbacks.get(work.flow.key)) is None:
-            playback = await work.services.database.read(_playback_of, link.temporal_run_id)
+            playback = await work.read(_playback_of, link.temporal_run_id)
             self._playbacks = dict([*self._playbacks.items(), (work.flow.key, playback)][-_PLAYBACKS_KEPT:])
         return playback
 

@@ -44,7 +44,7 @@ def model_of(work: Work) -> Model:
 
 
 async def transcript(work: Work, turn_id: str) -> list[ModelMessage]:
-    bodies = await work.services.database.read(transcripts.read, work.flow.key, turn_id)
+    bodies = await work.read(transcripts.read, work.flow.key, turn_id)
     return [message for body in bodies for message in ModelMessagesTypeAdapter.validate_json(body)]
 
 

@@ -8,11 +8,12 @@ import sqlalchemy as sa
 
 from flowbound.activities.work import Work
 from flowbound.core import subscriptions
+from flowbound.core.data import clip_bytes
 from flowbound.core.flow.details import Raised, Request
 from flowbound.core.flow.outcomes import Arrival, Ask, Held, Outcome
 from flowbound.core.flow.state import FlowRef
 from flowbound.core.flow.values import place_id
-from flowbound.core.intents import MAX_EVENTS, TOO_MANY_EVENTS, ApprovalRequest, Intents, Publish, Write
+from flowbound.core.intents import MAX_EVENTS, MAX_TITLE, TOO_MANY_EVENTS, ApprovalRequest, Intents, Publish, Write
 from flowbound.core.release import Release
 from flowbound.core.views import EventStatus
 from flowbound.store import catalog, once, records, steps
@@ -70,7 +71,7 @@ def ask(work: Work, number: int, request: ApprovalRequest, held: Held | None = N
     return Ask(
         id=place_id(work.flow.key, work.step.id, number, length=16),
         agent=work.agent_name,
-        title=request.title,
+        title=clip_bytes(request.title, 2 * MAX_TITLE),
         key=request.key,
         approvers=request.approvers,
         expires_hours=request.expires_hours,

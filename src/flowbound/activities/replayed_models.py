@@ -38,7 +38,7 @@ class _Recorded(Gateway):
     async def ask(self, model: Model, prompt: Prompt, usd_per_credit: Decimal) -> Answer:
         work, earlier = self._work, self._playback.earlier
         for step in self._steps_of_this_round():
-            bodies = await work.services.database.read(recordings.transcript, earlier.ref.key, step.rpartition(":")[0])
+            bodies = await work.read(recordings.transcript, earlier.ref.key, step.rpartition(":")[0])
             by_position = {position: ModelMessagesTypeAdapter.validate_json(body) for position, body in bodies.items()}
             asked = [each for position, some in by_position.items() if position <= 2 * work.turn.round for each in some]
             then = await self._prompt_then(asked) if asked else None

@@ -57,9 +57,7 @@ async def _judge(handler: Handler, work: Work, playback: Playback) -> Outcome:
         return await handler.perform(work)
     if old.status in ("pending", "expired"):
         return Outcome(expired=True)
-    decision = Decision(
-        approval=work.approval.ask.id, approved=old.status != "rejected", by=old.by or "", comment=old.comment
-    )
+    decision = Decision(approval=work.approval.ask.id, approved=old.status != "rejected", by=old.by or "")
     return _raise_again(work, playback, old).model_copy(update={"recorded": decision if old.by else None})
 
 

@@ -38,7 +38,7 @@ async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
     if work.job.run is None or link.run not in (work.run.id, work.run.parent):
         return await handler.perform(work)
     key, kept = carrying.inherited_key(work.run, work.step.id), carrying.kept_functions(work.run.id)
-    found = await work.services.database.read(steps.entries, work.flow.key, [key, kept])
+    found = await work.read(steps.entries, work.flow.key, [key, kept])
     if inherited := found[key].outcome:
         work.inherited_key = inherited.event
     earlier = found[kept].outcome
@@ -52,7 +52,7 @@ async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
 
 async def _join(handler: Handler, work: Work, link: Link) -> Outcome:
     """A join runs once for a chain. If it has yet to, it also hears of the runs that ended in its other flows."""
-    family = await work.services.database.read(choosing.family, link.temporal_run_id)
+    family = await work.read(choosing.family, link.temporal_run_id)
     if any(run.name == work.step.name and run.status != "skipped" for flow in family for run in flow.runs.values()):
         return Outcome()
     outcome = await handler.perform(work)

@@ -1,11 +1,11 @@
 """What a worker's activities share: connections, and caches of what never changes."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import structlog
@@ -14,6 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.core import names
 from flowbound.core.release import Release, Snapshot
+from flowbound.errors import Unavailable
 from flowbound.functions.loader import load_function
 from flowbound.functions.mcp_servers import McpServers
 from flowbound.functions.threads import FunctionLoop, in_thread
@@ -23,8 +24,10 @@ from flowbound.store import catalog
 from flowbound.store.database import Database
 from flowbound.store.slots import Wake
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
+_PATIENCE_SECONDS = 600
 _RELEASES_KEPT = 32
 _FUNCTIONS_KEPT = 4096
 
@@ -51,7 +54,7 @@ class Services:
 
     async def release(self, release_id: str) -> Release:
         if (release := self._releases.get(release_id)) is None:
-            release = await self.database.read(catalog.release, self.workspace, release_id)
+            release = await patiently(lambda: self.database.read(catalog.release, self.workspace, release_id))
             _remember(self._releases, release_id, release, _RELEASES_KEPT)
         return release
 
@@ -72,6 +75,17 @@ class Services:
             function = await in_thread(lambda: load_function(self.snapshot(snapshot_id), name))
             _remember(self._functions, (snapshot_id, name), function, _FUNCTIONS_KEPT)
         return function
+
+
+async def patiently(transaction: Callable[[], Awaitable[T]]) -> T:
+    """Wait out a database restart. For work that has begun, where giving up would cost it an attempt."""
+    for _ in range(_PATIENCE_SECONDS * 2):
+        try:
+            return await transaction()
+        except Unavailable as error:
+            log.warning("waiting for the database", error=str(error))
+            await asyncio.sleep(0.5)
+    return await transaction()
 
 
 async def wake(temporal: Client, wakes: Iterable[Wake]) -> None:

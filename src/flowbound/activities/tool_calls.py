@@ -32,7 +32,7 @@ async def _call_tool(work: Work) -> Outcome:
     invocation = Invocation(
         work,
         check=earlier[checked_in].check if checked_in in earlier else None,
-        events_before=await work.services.database.read(steps.events_published, work.flow.key, work.run.id),
+        events_before=await work.read(steps.events_published, work.flow.key, work.run.id),
     )
     if (tool := builtin_tools.tool_named(work.agent, name)) is None:
         return _publish(work, invocation, name.removeprefix("publish_"), arguments)

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from flowbound.activities.services import Services
+from flowbound.activities.services import Services, patiently
 from flowbound.core import subscriptions
 from flowbound.core.definitions.agent import Agent
 from flowbound.core.definitions.automation import Automation
@@ -20,6 +20,8 @@ from flowbound.core.flow.values import place_id
 from flowbound.core.release import Release
 from flowbound.store import steps
 
+P = ParamSpec("P")
+T = TypeVar("T")
 CommitHook = Callable[[sa.Connection, Outcome], Outcome]
 
 
@@ -91,14 +93,18 @@ class Work:
     def failed(self, error: str, **details: Any) -> Outcome:
         return Outcome(error=error, details=self.details(error=error, **details))
 
+    async def read(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await patiently(lambda: self.services.database.read(query, *args, **kwargs))
+
     async def earlier(self, *step_ids: str | None) -> dict[str, Details]:
         """What earlier steps of this flow did. A step that never ended is left out."""
         wanted: Collection[str] = [step_id for step_id in step_ids if step_id]
-        found = await self.services.database.read(steps.details, self.flow.key, wanted) if wanted else []
+        found = await self.read(steps.details, self.flow.key, wanted) if wanted else []
         return {details.step: details for details in found}
 
     async def function(self, name: str, agent: str | None = None) -> Callable[..., Any]:
-        return await self.services.function(self.release.versions[agent or self.agent_name].snapshot, name)
+        snapshot = self.release.versions[agent or self.agent_name].snapshot
+        return await patiently(lambda: self.services.function(snapshot, name))
 
 
 def _give_up(work: Work) -> Outcome:

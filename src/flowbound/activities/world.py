@@ -10,9 +10,9 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from flowbound.activities.executor import patiently
 from flowbound.activities.ledger import LEASE
 from flowbound.activities.raising import simulated_records
+from flowbound.activities.services import patiently
 from flowbound.core.data import compact, plain
 from flowbound.core.flow.state import FlowRef
 from flowbound.errors import InvalidInput, Unavailable

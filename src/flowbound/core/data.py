@@ -66,6 +66,11 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def clip_bytes(text: str, limit: int) -> str:
+    """The same for UTF-8 bytes, which are what a payload's limit counts."""
+    return text if len(text.encode()) <= limit else text.encode()[: limit - 3].decode(errors="ignore") + "…"
+
+
 def dig(data: object, path: str) -> Any:
     """The value at a dotted path such as `items.0.name`, or None."""
     for part in path.split("."):

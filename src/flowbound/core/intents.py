@@ -98,8 +98,8 @@ class Intents:
         named = (approvers,) if isinstance(approvers, str) else tuple(approvers or ())
         if not isinstance(title, str) or not title.strip():
             raise InvalidInput("An approval needs a title.")
-        if key is not None and not (isinstance(key, str) and len(key) <= MAX_TITLE):
-            raise InvalidInput(f"An approval's key is text of at most {MAX_TITLE} characters.")
+        if key is not None and not (isinstance(key, str) and len(key.encode(errors="replace")) <= MAX_TITLE):
+            raise InvalidInput(f"An approval's key is text of at most {MAX_TITLE} bytes.")
         if expires_hours is not None and not (isinstance(expires_hours, int | float) and 0 < expires_hours <= 168):
             raise InvalidInput("`expires_hours` is a number above 0 and at most 168.")
         for name in named:

@@ -23,6 +23,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CONNECTIONS = 8
+# Without these, a query to a server that has vanished, as in a failover, waits for hours.
+_NOTICE_SILENCE = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
 
 
 class Database:
@@ -65,6 +67,9 @@ class Database:
             if self._is_sqlite:
                 # Take the write lock now: a read that later turns into a write fails instead of waiting.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # A lost machine closes no connection, and would hold its locks until TCP gives up, hours later.
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '8s'")
             yield connection
 
     async def read(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -87,7 +92,9 @@ class Database:
     def _reachable(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+        except sa.exc.DBAPIError as error:
+            if not (error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)):
+                raise
             where = self._engine.url.set(query={}).render_as_string(hide_password=True)
             cause = str(error.orig).partition("\n")[0]
             raise Unavailable(f"The database at {where} did not answer: {cause}") from None
@@ -129,7 +136,7 @@ def _create_engine(address: str) -> sa.Engine:
         raise InvalidInput("FLOWBOUND_DATABASE_URL must begin with sqlite:/// or postgresql://")
     try:
         url = sa.make_url(address).set(drivername="postgresql+psycopg")
-        return sa.create_engine(url, connect_args={"connect_timeout": 5}, **options)
+        return sa.create_engine(url, connect_args=_NOTICE_SILENCE, **options)
     except ModuleNotFoundError:
         raise InvalidInput("PostgreSQL needs Flowbound's `postgres` extra. Install it and try again.") from None
 

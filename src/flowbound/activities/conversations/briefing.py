@@ -53,14 +53,14 @@ def skills(agent: Agent, *, can_read: bool) -> str:
 
 
 async def _for_customer(work: Work, summons: Summons) -> list[str]:
-    lines = await work.services.database.read(customers.recent, work.flow, HISTORY_MESSAGES, summons.before or None)
+    lines = await work.read(customers.recent, work.flow, HISTORY_MESSAGES, summons.before or None)
     named = f" (name: {compact(summons.customer_name)})" if summons.customer_name else ""
     own = [(_SPEAKERS[line.kind].format(line.agent), line.text) for line in lines if line.agent == work.agent_name]
     return [_CUSTOMER.format(named=named), _history(own)]
 
 
 async def _for_space(work: Work, summons: Summons) -> list[str]:
-    read, flow = work.services.database.read, work.flow
+    read, flow = work.read, work.flow
     space = await read(spaces.find, flow.workspace, summons.space) if summons.space else None
     present = list(space.agents) if space else []
     is_posted = summons.via in ("message", "wake")
@@ -87,7 +87,7 @@ async def _for_space(work: Work, summons: Summons) -> list[str]:
 
 async def _simulated(work: Work) -> list[tuple[str, str]]:
     """A test flow stores no message, so what was said before this wake is read from its steps."""
-    done = await work.services.database.read(steps.details, work.flow.key)
+    done = await work.read(steps.details, work.flow.key)
     causes = (Summons.of(event) for step in done for event in step.raised if event.id != work.run.cause)
     return [(one.by, one.typed or one.text) for one in causes if one and one.via in ("message", "wake")]
 

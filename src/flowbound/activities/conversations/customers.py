@@ -54,7 +54,7 @@ def from_customer(connection: sa.Connection, release: Release, flow: FlowRef, st
 
 async def reply(work: Work, text: str) -> Outcome:
     """The first turn's reply is the customer's. What follows an approval is only noted, for the next turn to read."""
-    done = await work.services.database.read(steps.details, work.flow.key)
+    done = await work.read(steps.details, work.flow.key)
     written = [call.arguments for step in done for call in step.calls]
     shield, said = await shielding.of(work)
     text = await asyncio.to_thread(shield.reveal, text, [*said, *written])

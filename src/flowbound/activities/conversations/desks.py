@@ -29,7 +29,7 @@ async def seated(work: Work) -> AsyncIterator[desk.Desk]:
                 yield copy
         else:
             async with folder.locked():
-                await work.services.database.read(spaces.get, work.flow.workspace, folder.path.name)
+                await work.read(spaces.get, work.flow.workspace, folder.path.name)
                 yield await desk.prepare(folder, work.release, work.agent_name)
     except OSError as error:
         raise Refused(f"{error.strerror or error}.") from None

@@ -15,7 +15,7 @@ from flowbound.activities import raising
 from flowbound.activities.conversations import desks
 from flowbound.activities.conversations.briefing import briefing
 from flowbound.activities.errors import scrub
-from flowbound.activities.executor import patiently
+from flowbound.activities.services import patiently
 from flowbound.activities.work import Handler, Work
 from flowbound.core import names
 from flowbound.core.conversations import Summons

@@ -36,7 +36,7 @@ async def of(work: Work) -> tuple[Shield, list[str]]:
     """The conversation's shield, and what the customer has written, newest first."""
     cause, kept = (await work.earlier(opening := step_of(work.run.cause)))[opening].raised
     summons = Summons.model_validate(cause.data)
-    lines = await work.services.database.read(customers.recent, work.flow, _LINES_LEARNED_FROM, summons.before or None)
+    lines = await work.read(customers.recent, work.flow, _LINES_LEARNED_FROM, summons.before or None)
     said = [*(line.text for line in lines if line.kind == "customer"), summons.customer or "", summons.text]
     return await asyncio.to_thread(Shield.model_validate(kept.data).knowing, said), said[::-1]
 

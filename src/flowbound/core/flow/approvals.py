@@ -11,7 +11,7 @@ from flowbound.core.flow.values import place_id
 from flowbound.core.requests import Decision
 from flowbound.core.views import Refusal
 
-MAX_APPROVALS = 1000
+MAX_APPROVALS = 500
 _REFUSALS_KEPT = 100
 
 
@@ -63,7 +63,7 @@ def judged(state: FlowState, step: Step, approval: Approval, outcome: Outcome) -
         return refuse(state, reason, decision) if decision else None
 
     approval.status = "assumed" if decision is None else "approved" if decision.approved else "rejected"
-    approval.by, approval.comment = (decision.by, decision.comment) if decision else (None, None)
+    approval.by = decision.by if decision else None
     approval.decided_at, approval.event = state.now, outcome.event
     state.touch(approval)
 

@@ -82,6 +82,7 @@ class Story:
         requested = next((request.data for request in requests if request.approval == ask.id), None)
         ended_in = self._steps.get(step_of(approval.event or ""))
         event = ended_in.raised[0] if ended_in else None
+        told = (event and event.data) or {}
         asker = self._runs.get(approval.run)
         return ApprovalView(
             id=ask.id,
@@ -92,12 +93,12 @@ class Story:
             key=ask.key,
             tool=ask.held.tool if ask.held else None,
             status=approval.status,
-            data=(event.data or {}).get("data") if event else requested,
+            data=told.get("data") if event else requested,
             requested=requested,
             approvers=list(ask.approvers),
             warning=approvals.warning(self._ref, self._totals, approval, asker) if asker else None,
             by=approval.by,
-            comment=approval.comment,
+            comment=told.get("comment"),
             subscribers=self._subscribers(event) if event else [],
             asked_at=approval.asked_at,
             expires_at=approval.expires_at,

@@ -165,8 +165,8 @@ class Approval(Stored):
     """The step that asked, whose details hold the data."""
     status: ApprovalStatus = "pending"
     by: str | None = None
-    comment: str | None = None
     event: str | None = None
+    """The event that its end raised, which holds the corrected data and the comment."""
     asked_at: datetime
     expires_at: datetime
     decided_at: datetime | None = None
