@@ -21,14 +21,14 @@ async def measure_takeover(cluster, client, evidence):
     """Kill a worker in the middle of functions. Gives the kind of each, and the seconds until it began again."""
     await cluster.ready()
     gate, kinds = uuid4().hex, {}
-    for _ in range(4):
-        kinds[await client.run("desk.probe", {"until": gate})] = "regular run"
-        kinds[await client.run("desk.quick_probe", {"until": gate})] = "quick run"
-        start = {"automation": "desk.quick_probe", "input": {"until": gate}}
-        bare = await client.temporal.start_workflow(
-            names.WORKFLOW, start, id=uuid4().hex, task_queue=names.task_queue(client.workspace)
-        )
-        kinds[bare.id] = "quick run, bare start"
+    start = {"automation": "desk.quick_probe", "input": {"until": gate}}
+    # Kind by kind: workers take flows in turn, so each then gets some of every kind.
+    for kind, automation in (("regular run", "desk.probe"), ("quick run", "desk.quick_probe")):
+        for _ in range(4):
+            kinds[await client.run(automation, start["input"])] = kind
+    for flow in (uuid4().hex for _ in range(4)):
+        await client.temporal.start_workflow(names.WORKFLOW, start, id=flow, task_queue=names.task_queue("chaos"))
+        kinds[flow] = "quick run, bare start"
 
     def begun(flows, times):
         journal = read_journal(evidence)
