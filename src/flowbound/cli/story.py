@@ -5,6 +5,9 @@ import os
 import shlex
 import sys
 import tempfile
+import threading
+import webbrowser
+from contextlib import suppress
 from pathlib import Path
 
 from flowbound import logs, starter
@@ -14,7 +17,9 @@ from flowbound.cli.tree import brief, flow_tree
 from flowbound.client import FlowClient
 from flowbound.core.definitions.model import Model
 from flowbound.core.views import ApprovalView, FlowView
+from flowbound.dev.services import Services
 from flowbound.dev.stack import local_stack
+from flowbound.errors import Refused
 from flowbound.settings import Settings
 
 _APPROVER = "mert"
@@ -38,12 +43,12 @@ async def tell(call: Invocation, model: Model | None, *, ask: bool) -> None:
         services = stack.services
         call.folder, call.settings = folder, services.settings
         async with services.http(stack.listener), services.worker(schedules=False):
-            flow = await _play(call, services.flows, ask)
+            flow = await _play(call, services, ask)
             try:
                 report(call, flow, waited=True)
             finally:
                 if ask:
-                    await _answer(call, "\nThe link works until you press Enter.")
+                    await _answer(call, "\nThe pages and the link work until you press Enter.")
                 reopen = f"flowbound dev --workspace {shlex.quote(str(folder))}"
                 call.show(f"\nTemporal ends with the demo. To see this flow again: {reopen}")
     call.show("To start a workspace of your own: flowbound init shop")
@@ -55,17 +60,48 @@ def _forget_own_services() -> None:
         os.environ.pop(name, None)
 
 
-async def _play(call: Invocation, flows: FlowClient, ask: bool) -> FlowView:
-    follower = Follower(call, flows, await flows.run("stock.check_stock"))
+async def _play(call: Invocation, services: Services, ask: bool) -> FlowView:
+    flows = services.flows
+    follower = Follower(call, flows, flow_id := await flows.run("stock.check_stock"))
+    if ask:
+        link = await services.sign_in_link(_APPROVER, f"/flows/{flow_id}")
+        call.show(f"Watch it, and decide, on the flow's page: {link}\n")
+        _open_browser(link)
     while (flow := await follower.follow(wait=True)).status == "awaiting_approval":
         approval = next(each for each in flow.approvals if each.status == "pending")
         if ask:
             call.show(flow_tree(flow), "")
+            await _ask_here_and_on_the_page(call, flows, approval)
         else:
             call.show(f"Approving as {_APPROVER}: {approval.title}\n")
-        decide = flows.approve if not ask or await _agrees(call, approval) else flows.reject
-        await decide(flow.id, approval.id, by=_APPROVER)
+            await flows.approve(flow.id, approval.id, by=_APPROVER)
     return flow
+
+
+def _open_browser(link: str) -> None:
+    """Not without a display: a text browser would take over this terminal."""
+    if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+
+
+async def _ask_here_and_on_the_page(call: Invocation, flows: FlowClient, approval: ApprovalView) -> None:
+    async def decided_elsewhere() -> None:
+        async for flow in flows.watch(approval.flow_id):
+            if not any(each.id == approval.id and each.status == "pending" for each in flow.approvals):
+                return
+
+    here, elsewhere = asyncio.create_task(_agrees(call, approval)), asyncio.create_task(decided_elsewhere())
+    try:
+        done, _ = await asyncio.wait([here, elsewhere], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        here.cancel()
+        elsewhere.cancel()
+    if here in done:
+        with suppress(Refused):  # the page was quicker after all
+            await (flows.approve if here.result() else flows.reject)(approval.flow_id, approval.id, by=_APPROVER)
+    else:
+        elsewhere.result()
+        call.show("\nDecided on the page.\n")
 
 
 async def _agrees(call: Invocation, approval: ApprovalView) -> bool:

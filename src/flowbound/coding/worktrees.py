@@ -85,16 +85,14 @@ class SpaceFolder:
 
     async def _add(self, name: str, repository: Repository) -> None:
         source, target = await self._source(name, repository), self.worktree(name)
-        # Git goes on listing a worktree whose folder was deleted by hand, and will not add it again.
-        if f"worktree {target}" in (await git(source, "worktree", "list", "--porcelain")).splitlines():
-            await git(source, "worktree", "remove", "--force", "--force", "--", target)
+        # Moved into place when whole, so that a crash cannot leave half a checkout for agents to work in.
+        shutil.rmtree(unfinished := self.path / f".{name}", ignore_errors=True)
+        # Git goes on listing a worktree whose folder was deleted, and will not add it again.
+        listed = (await git(source, "worktree", "list", "--porcelain")).splitlines()
+        for gone in (path for path in (target, unfinished) if f"worktree {path}" in listed):
+            await git(source, "worktree", "remove", "--force", "--force", "--", gone)
         if not await git(source, "branch", "--list", "--", self.branch):
             await git(source, "branch", "--no-track", "--", self.branch, await _commit(source, name, repository))
-        # Moved into place when whole, so that a crash cannot leave half a checkout for agents to work in.
-        unfinished = self.path / f".{name}"
-        if unfinished.exists():
-            shutil.rmtree(unfinished)
-            await git(source, "worktree", "prune")
         await git(source, "worktree", "add", "--quiet", "--", unfinished, self.branch)
         target.parent.mkdir(exist_ok=True)
         await git(source, "worktree", "move", "--", unfinished, target)

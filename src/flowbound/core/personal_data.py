@@ -15,7 +15,7 @@ _EMAIL = re.compile(r"(?<![\w.+])[\w.+][\w.+'=-]{0,63}(?:@|%40)[\w-]{1,63}(?:\.[
 _IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}[\s-]?[0-9]{2}(?:[\s-]?[a-z0-9]){11,30}))")
 _DIGITS = re.compile(r"\d+")
 _GAP = re.compile(r"[^\S\n]{0,2}[().\u2010-\u2015/-]?[^\S\n]?[()]?")
-_THOUSANDS = re.compile(r"\d{1,3}(\.\d{3})+")
+_AMOUNT_OR_DATE = re.compile(r"\d{1,3}(\.\d{3})+|\d\d?[./-]\d\d?[./-]\d{4}\b.*")
 _QUANTITY_BEFORE = re.compile(
     r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|amount|total|price|sipari[sş]\w*|fatura\w*|takip"
     r"|tutar\w*|fiyat\w*)[\s_]*(?:id|no\w*|nr|num\w*)?(?: is)?|[#$€£₺])[\s.:=#\"']*$"
@@ -62,7 +62,7 @@ def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Foun
                 break
             if len(digits := digits + group[0]) > 19:
                 break
-            if len(digits) < 8 or (not (plus or count) and _is_quantity(before, text, group.end())):
+            if len(digits) < 8 or (not (plus or count) and _is_quantity(before, group)):
                 continue
             written = text[start : group.end()]
             if not plus and _is_card(digits, len(first[0])):
@@ -110,8 +110,12 @@ def _checks_out(candidate: str) -> bool:
     return candidate.isascii() and int("".join(str(int(c, 36)) for c in candidate[4:] + candidate[:4])) % 97 == 1
 
 
-def _is_quantity(before: str, text: str, end: int) -> bool:
-    return bool(_QUANTITY_BEFORE.search(before) or _QUANTITY_AFTER.match(text, end))
+def _is_quantity(before: str, digits: re.Match[str]) -> bool:
+    """Whether the words beside an unbroken number say that it is an order's or a price."""
+    may_be_price = not digits[0].startswith("0") and len(digits[0]) <= 12
+    return bool(
+        _QUANTITY_BEFORE.search(before) or (may_be_price and _QUANTITY_AFTER.match(digits.string, digits.end()))
+    )
 
 
 def _is_card(digits: str, first_group: int) -> bool:
@@ -127,7 +131,11 @@ def _phone(written: str, digits: str, first_group: int, regions: tuple[str, ...]
         fits = phonenumbers.is_possible_number if written[0] == "+" else phonenumbers.is_valid_number
         return f"{number.country_code} {number.national_number}" if number and fits(number) else None
     has_prefix, is_bare = digits.startswith("0"), written == digits
-    if not 9 <= len(digits) <= 12 or _THOUSANDS.fullmatch(written) or not (has_prefix or is_bare or first_group <= 3):
+    if (
+        not 9 <= len(digits) <= 12
+        or _AMOUNT_OR_DATE.fullmatch(written)
+        or not (has_prefix or is_bare or first_group <= 3)
+    ):
         return None
     for number in filter(None, (_parsed(digits, region) for region in regions)):
         # Bare digits are most often something else, so they must be a mobile's.

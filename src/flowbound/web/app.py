@@ -10,6 +10,7 @@ from flowbound.errors import NotFound
 from flowbound.settings import Settings
 from flowbound.store.database import Database
 from flowbound.web import access, openapi
+from flowbound.web.api.copilot import keeping_requests
 from flowbound.web.bodies import MAX_BODY_BYTES
 from flowbound.web.errors import errors_as_json
 from flowbound.web.hooks import Hooks
@@ -38,6 +39,7 @@ def create_app(
     site = app[SITE] = Site(workspace, database, flows, settings, folder)
     templates = app[TEMPLATES] = Templates()
     app.on_response_prepare.append(_add_headers)
+    app.cleanup_ctx.append(keeping_requests)
 
     # Only these are open to someone who has not signed in.
     app.router.add_get("/healthz", _health)

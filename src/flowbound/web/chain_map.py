@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
+from flowbound.core.builtins import ask_tool
 from flowbound.core.release import Release
 from flowbound.web.diagram import Box, Chip
 from flowbound.web.templating import link
@@ -43,7 +44,7 @@ def _box(release: Release, name: str, hop: str, pauses: Mapping[str, str]) -> Bo
     agent, _, key = name.partition(".")
     automation = release.automations[name]
     allowed = automation.task.allow if automation.task else ()
-    asked = [member for member in release.agent(agent).team if f"ask_{member}" in allowed]
+    asked = [member for member in release.agent(agent).team if {f"ask_{member}", ask_tool(member)} & set(allowed)]
     return Box(
         key=name,
         title=agent,

@@ -78,7 +78,8 @@ def walk(boxes: Sequence[Box], depth: int = 0, parent: Box | None = None) -> Ite
 
 def across(roots: Sequence[Box]) -> Drawing:
     """A column for each depth, and a row for each leaf. A first child lies level with its parent."""
-    drawing, placed = Drawing(), {}
+    drawing = Drawing()
+    placed: dict[str, Placed] = {}
     columns = _columns(roots)
     gaps: dict[int, float] = {}
     for box, column in columns.items():
@@ -112,7 +113,7 @@ def down(roots: Sequence[Box]) -> Drawing:
     """One box to a row. Only a fork indents, so that a long chain keeps its width."""
     drawing, top = Drawing(width=_PHONE_WIDTH), float(_MARGIN)
     placed: dict[str, Placed] = {}
-    titles = {box.key: box.subtitle for box, _, _ in walk(roots)}
+    keys = {box.key for box, _, _ in walk(roots)}
     for box, _, parent in walk(roots):
         above = placed[parent.key] if parent else None
         is_fork = parent is not None and len(parent.children) > 1
@@ -124,7 +125,8 @@ def down(roots: Sequence[Box]) -> Drawing:
             drawing.starts.append((rail, top - 30))
         start = above.y + HEIGHT if above else top - 30
         path = f"M{rail} {start}V{top + HEIGHT / 2 - 8}q0 8 8 8H{left}" if left > rail else f"M{rail} {start}V{top}"
-        label = clip(", ".join([box.hop, *(f"{hop} {titles[key]}" for key, hop in box.also_from if key in titles)]), 36)
+        others = sum(key in keys for key, _ in box.also_from)
+        label = _short(box.hop) + (f" (and {others} more {'ways' if others > 1 else 'way'} in)" if others else "")
         drawing.arrows.append(Arrow(path, label, max(left, rail + 12), top - (6 if left > rail else 13)))
         top += box.height
     drawing.boxes, drawing.height = list(placed.values()), top + _MARGIN
@@ -142,7 +144,7 @@ def _columns(roots: Sequence[Box]) -> dict[Box, int]:
 
 
 def _add_other_arrows(drawing: Drawing, placed: dict[str, Placed], gaps: dict[str, float]) -> None:
-    """One that leads back, as in a loop, goes round below everything."""
+    """One that leads back, as in a loop, goes round below its two ends."""
     for target in placed.values():
         for key, hop in target.box.also_from:
             if (source := placed.get(key)) is None:
@@ -152,9 +154,10 @@ def _add_other_arrows(drawing: Drawing, placed: dict[str, Placed], gaps: dict[st
             if source.x < target.x:
                 path, label_at = _elbow((x, y), turn, (target.x, level)), ((turn + target.x) / 2, level + 15)
             else:
-                low = drawing.height = drawing.height + _LABEL_HEIGHT
-                path = f"M{x} {y}h6V{low - 6}H{target.x - 16}V{level}H{target.x}"
-                label_at = ((x + target.x) / 2, low - 11)
+                low = max(source.y + source.box.height, target.y + target.box.height) + _ROW_GAP / 2
+                path = f"M{x} {y}h6V{low}H{target.x - 16}V{level}H{target.x}"
+                label_at = ((x + target.x) / 2, low + 4)
+                drawing.height = max(drawing.height, low + _MARGIN)
             label = "" if hop == target.box.hop and source.x < target.x else _short(hop)
             drawing.arrows.append(Arrow(path, label, *label_at, is_faint=True))
 

@@ -41,7 +41,7 @@ Function = Callable[Concatenate[Visit, P], Awaitable[T]]
 class Routes:
     def __init__(self) -> None:
         self.operations: list[Operation] = []
-        self._handlers: list[tuple[str, str, Handler]] = []
+        self.handlers: list[tuple[str, str, Handler]] = []
 
     def api(
         self, method: Literal["GET", "POST", "PUT", "DELETE"], path: str, *, role: Role = "member", status: int = 200
@@ -63,7 +63,7 @@ class Routes:
                 return await operation.answer(await _admit(request, role, request.headers.get("X-CSRF-Token", "")))
 
             self.operations.append(operation)
-            self._handlers.append((method, path, handle))
+            self.handlers.append((method, path, handle))
             return guarded
 
         return register
@@ -81,7 +81,7 @@ class Routes:
                 except Exception as error:
                     return await failure_page(request, error, visit)
 
-            self._handlers.append(("GET", path, handle))
+            self.handlers.append(("GET", path, handle))
             return function
 
         return register
@@ -101,13 +101,13 @@ class Routes:
                 except Exception as error:
                     return await failure_page(request, error, visit)
 
-            self._handlers.append(("POST", path, handle))
+            self.handlers.append(("POST", path, handle))
             return function
 
         return register
 
     def add_to(self, app: web.Application) -> None:
-        for method, path, handler in self._handlers:
+        for method, path, handler in self.handlers:
             # aiohttp's own pattern for a part leaves out braces, which an id may have.
             app.add_routes([web.route(method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path), handler)])
 

@@ -43,6 +43,7 @@ class Templates:
         self.environment.filters |= {
             "ago": _ago,
             "clip": clip,
+            "cost": words.cost,
             "credits": words.credits,
             "local": _local,
             "pretty": pretty,
@@ -87,7 +88,7 @@ def pretty(value: object) -> str:
 
 def _prose(text: str) -> Markup:
     """One of our own messages, with the names between its backticks set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @jinja2.pass_context

@@ -22,14 +22,15 @@ class Entry:
 
 
 def timeline(flow: FlowView, now: datetime) -> list[Entry]:
-    entries = [entry for run in flow.runs for entry in _of_run(flow, run, flow.ended_at or now)]
+    """Runs in the order that they started, each followed by what it did."""
+    blocks = [sorted(_of_run(flow, run, flow.ended_at or now), key=lambda entry: entry.at) for run in flow.runs]
     if event := flow.event:
         href = event_link(event.agent, event.key)
-        entries.insert(0, Entry(flow.started_at, "event", f"`{event.key}` came in", event.status, href))
+        blocks.insert(0, [Entry(flow.started_at, "event", f"`{event.key}` came in", event.status, href)])
     for refusal in flow.refused_decisions:
         text = f"A decision by `{refusal.by or 'nobody known'}` changed nothing"
-        entries.append(Entry(refusal.at, "approval", text, "refused"))
-    return sorted(entries, key=lambda entry: entry.at)
+        blocks.append([Entry(refusal.at, "approval", text, "refused")])
+    return [entry for block in sorted(blocks, key=lambda block: block[0].at) for entry in block]
 
 
 def event_link(agent: str | None, key: str) -> str | None:
@@ -49,6 +50,7 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
         """A worker's clock may be behind Temporal's."""
         return max(moment, run.started_at)
 
+    href: str | None
     for call in run.team_calls:
         href = link("flows", flow.id, "calls", call.id)
         yield Entry(at(call.at), "team", f"`{call.asked_by}` asked `{call.agent}`", call.status, href)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 
+from flowbound.core.data import clip
 from flowbound.core.definitions.automation import Trigger
 from flowbound.core.rules import Rule
-from flowbound.core.views import Delivery, FlowSummary, FlowView, Origin, RunView, amount
+from flowbound.core.views import Delivery, EventView, FlowSummary, FlowView, Origin, RunView, amount
 
 # How each status looks, and what it is called where that is not its own name.
 TONES = {
@@ -64,6 +65,10 @@ def credits(value: Decimal) -> str:
     """Rounded for reading, but never to nothing."""
     rounded = round(value, 2) if value >= Decimal("0.1") else Decimal(f"{value:.2g}")
     return format(Decimal(amount(rounded)), ",f")
+
+
+def cost(value: Decimal) -> str:
+    return f"{credits(value)} credit{'s' * (value != 1)}"
 
 
 def dollars(value: Decimal) -> str:
@@ -154,7 +159,7 @@ def story(flow: FlowView) -> list[str]:
     sentences = [f"{sentence}{f' ({times} times)' if times > 1 else ''}." for sentence, times in told.items()]
     if event := flow.event:
         dropped = ", and was dropped as a duplicate" if event.status == "duplicate" else ""
-        sentences.insert(0, f"`{event.key}` came in from outside{dropped}.")
+        sentences.insert(0, f"`{event.key}`{_subject([event])} came in from outside{dropped}.")
     return sentences if len(sentences) <= _SENTENCES else [*sentences[: _SENTENCES - 1], "The diagram has the rest."]
 
 
@@ -175,7 +180,7 @@ def _deeds(run: RunView) -> Iterator[str]:
     if run.team_calls:
         yield f"asked {listing(f'`{call.agent}`' for call in run.team_calls)}"
     if raised := [event for event in run.events if event.status in ("published", "simulated")]:
-        yield f"reported {listing(f'`{event.key}`' for event in raised)}"
+        yield f"reported {listing(f'`{event.key}`' for event in raised)}{_subject(raised)}"
     elif run.events:
         yield f"had nothing new to report (`{run.events[0].key}`: {run.events[0].status})"
     for record in run.records:
@@ -185,7 +190,14 @@ def _deeds(run: RunView) -> Iterator[str]:
     if sent := [message.to for message in run.messages if message.status == "sent"]:
         yield f"wrote to {listing(f'`{to}`' for to in sent)}"
     if run.status == "failed":
-        yield "failed"
+        yield f"failed in `{run.automation}`" if run.automation else "failed"
+
+
+def _subject(events: list[EventView]) -> str:
+    """What events are about, as far as the first text in each tells."""
+    firsts = (next((v for v in (event.data or {}).values() if isinstance(v, str)), "") for event in events)
+    named = listing((clip(text, 30).replace("`", "") for text in firsts if text), most=3)
+    return f" ({named})" if named else ""
 
 
 def _plain_deed(run: RunView) -> str:

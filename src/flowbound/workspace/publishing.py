@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from flowbound.core.data import suggest
 from flowbound.core.release import AgentVersion, Release, Snapshot
 from flowbound.errors import NotFound
-from flowbound.store import catalog
+from flowbound.store import catalog, credentials
 from flowbound.store.database import Database, lock
 from flowbound.workspace.code import Code
 from flowbound.workspace.draft import Draft, held_back, overlay, refuse_mistakes
@@ -142,6 +142,7 @@ def _apply(connection: sa.Connection, live: Release | None, publication: Publica
     same_limits = live is not None and live.workspace.limits.model_dump() == release.workspace.limits.model_dump()
     override = catalog.head(connection, workspace).limits if same_limits else None
     catalog.set_head(connection, workspace, catalog.Head(release.id, release.id, override))
+    credentials.keep_only(connection, workspace, release.workspace.members)
     for name in catalog.pauses(connection, workspace).keys() - release.automations.keys():
         catalog.unpause(connection, workspace, name)
     for name, reason in publication.paused.items():

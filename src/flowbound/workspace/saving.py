@@ -14,6 +14,8 @@ from flowbound.settings import LOCAL_STATE
 from flowbound.workspace.folder import MAX_FILE_BYTES, agent_files, function_sources, read_bytes, settings_file
 
 _DRAFT_FILE = re.compile(r"workspace\.ya?ml|agents/[^./\\\0][^/\\\0]{0,63}\.(?i:ya?ml)|functions(/\w{1,64}){1,8}\.py")
+# Control characters, and marks that reorder a line, could make code read as something that it is not.
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class EditConflict(Refused):
@@ -41,7 +43,8 @@ def unified_diff(path: str, before: str | None, after: str | None) -> str:
     names = ("/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}")
     # Not `splitlines`: what a person reviews must break where Python and YAML do, and nowhere else.
     lines = [re.split(r"\r\n|\r|\n", side.rstrip("\r\n")) if side else [] for side in (before, after)]
-    return "\n".join(difflib.unified_diff(lines[0], lines[1], *names, lineterm="")) or "--- {}\n+++ {}".format(*names)
+    diff = "\n".join(difflib.unified_diff(lines[0], lines[1], *names, lineterm="")) or "--- {}\n+++ {}".format(*names)
+    return _UNSEEN.sub(lambda match: ascii(match[0]).strip("'"), diff)
 
 
 def draft_files(folder: Path) -> dict[str, bytes]:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import sqlalchemy as sa
 from aiohttp import web
 
+from flowbound.core import subscriptions
+from flowbound.core.flow.details import Raised
+from flowbound.store import catalog, flows
 from flowbound.core.views import ApprovalView, FlowView, RunView
 from flowbound.errors import InvalidInput
 from flowbound.web import bodies
@@ -57,7 +61,8 @@ async def approval(visit: Visit, id: str) -> web.Response:
     found = await api.get_approval(visit, id)
     flow = await get_flow(visit, found.flow_id)
     chain = _chain(flow, found) if any(each.id == id for each in flow.approvals) else []
-    return await visit.render("approval.html", approval=found, flow=flow, chain=chain, arguments=_arguments(found))
+    starts = await visit.read(_would_start, found, visit.member)
+    return await visit.render("approval.html", approval=found, flow=flow, chain=chain, starts=starts, arguments=_arguments(found))
 
 
 @routes.action("/approvals/{id}")
@@ -76,6 +81,15 @@ async def decide(visit: Visit, form: Form, id: str) -> str:
 def _arguments(found: ApprovalView) -> list[Argument]:
     values = found.data.items() if isinstance(found.data, dict) else ()
     return [Argument(f"argument-{number}", name, value) for number, (name, value) in enumerate(values)]
+
+
+def _would_start(connection: sa.Connection, workspace: str, found: ApprovalView, member: str) -> list[str]:
+    """The subscribers that hear of it if `member` approves it as it is, in the versions that its flow runs."""
+    flow = flows.stored(connection, workspace, found.flow_id).ref
+    told = found.model_dump(include={"id", "key", "agent", "title", "data"}) | {"approved": True, "by": member}
+    event = Raised(id="", key="approval.decided", agent=found.agent, data=told)
+    release, pauses = catalog.release(connection, workspace, flow.release), catalog.pauses(connection, workspace)
+    return [arrival.target for arrival in subscriptions.deliver(release, flow, event, pauses)[1]]
 
 
 def _chain(flow: FlowView, found: ApprovalView) -> list[RunView]:

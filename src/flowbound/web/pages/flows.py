@@ -16,7 +16,7 @@ from flowbound.web.visit import Form, Visit, validated
 
 routes = Routes()
 
-_TIMELINE_ENTRIES = 60
+_TIMELINE_ENTRIES = 40
 _CLOCK_SECONDS = 10
 
 

@@ -104,9 +104,11 @@ document.addEventListener("click", async (event) => {
   if (link?.pathname !== location.pathname || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   history.replaceState(null, "", link.href);
+  const panel = document.getElementById(`run-${new URL(link.href).searchParams.get("run")}`);
+  if (panel) for (const each of panel.parentNode.children) each.hidden = each !== panel;
   await refresh();
-  document.querySelector("#chosen > :first-child")?.scrollIntoView({ block: "nearest" });
+  document.querySelector("#chosen > :not([hidden]) > :first-child")?.scrollIntoView({ block: "nearest" });
 });
 
-document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 stayLive();

@@ -1,0 +1,126 @@
+"""Asking Copilot, agreeing to its code, and accepting what it proposes."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from aiohttp import web
+from pydantic import Field
+
+from flowbound.client import FlowClient
+from flowbound.copilot import DEFAULT_CREDITS, USUAL_QUESTION
+from flowbound.copilot.requests import Request, Requests, Status
+from flowbound.core.requests import MAX_MESSAGE_CHARACTERS
+from flowbound.core.views import Amount, FlowView
+from flowbound.errors import InvalidInput
+from flowbound.store import flows
+from flowbound.web.api.drafts import FileDiff
+from flowbound.web.paging import Body, Shape
+from flowbound.web.routing import Routes
+from flowbound.web.visit import Visit
+from flowbound.workspace.trials import Trials
+
+routes = Routes()
+
+_REQUESTS = web.AppKey("copilot", Requests)
+
+
+class CopilotQuestion(Body):
+    text: str = Field("", max_length=MAX_MESSAGE_CHARACTERS)
+    """The chain that you want or, with `flow`, your question."""
+    flow: str | None = Field(None, max_length=255, pattern=r"^[^\x00]+$")
+    """Explain this flow, and change nothing."""
+    credits: int = Field(DEFAULT_CREDITS, ge=1, le=100_000)
+    """The most that the request may cost, test flows included."""
+
+
+class Agreement(Body):
+    code_id: str
+    """As the request gave it, with the code that you have read."""
+
+
+class CopilotRequest(Shape):
+    id: str
+    text: str
+    flow: str | None
+    by: str
+    asked_at: datetime
+    status: Status
+    progress: list[str]
+    code: list[FileDiff]
+    """What must be agreed to before Copilot can go on."""
+    code_id: str | None
+    error: str | None
+    reply: str | None = None
+    changes: list[FileDiff] = []
+    test_flows: list[FlowView] = []
+    credits: Amount | None = None
+    model: str | None = None
+
+
+async def keeping_requests(app: web.Application) -> AsyncIterator[None]:
+    requests = app[_REQUESTS] = Requests()
+    yield
+    await requests.aclose()
+
+
+@routes.api("POST", "/api/copilot", role="admin", status=201)
+async def ask_copilot(visit: Visit, body: CopilotQuestion) -> CopilotRequest:
+    """Have Copilot draft a chain, or explain a flow. Read the request until it is no longer `working`."""
+    site, folder = visit.site, visit.site.require_folder()
+    if body.flow:
+        await visit.read(flows.stored, body.flow)
+    elif not body.text.strip():
+        raise InvalidInput("Say what Copilot should draft.")
+
+    async def connect() -> FlowClient:
+        return site.flows
+
+    request = Request(body.text.strip() or USUAL_QUESTION, body.flow, visit.member)
+    await _requests(visit).start(request, folder, Trials(site.workspace, site.database, connect), body.credits)
+    return _view(request)
+
+
+@routes.api("GET", "/api/copilot", role="admin")
+async def list_copilot_requests(visit: Visit) -> list[CopilotRequest]:
+    """List the latest requests that this server has taken, newest first."""
+    return [_view(request) for request in _requests(visit).latest()]
+
+
+@routes.api("GET", "/api/copilot/{id}", role="admin")
+async def get_copilot_request(visit: Visit, id: str) -> CopilotRequest:
+    """Read a request to Copilot."""
+    return _view(_requests(visit).get(id))
+
+
+@routes.api("POST", "/api/copilot/{id}/agree", role="admin")
+async def agree_to_code(visit: Visit, id: str, body: Agreement) -> CopilotRequest:
+    """Let the code that Copilot wrote run, in the server and its workers, to be checked and tested."""
+    (request := _requests(visit).get(id)).agree(body.code_id)
+    return _view(request)
+
+
+@routes.api("POST", "/api/copilot/{id}/accept", role="admin")
+async def accept_proposal(visit: Visit, id: str) -> CopilotRequest:
+    """Write Copilot's changes to the draft. It is refused if one of those files has changed meanwhile."""
+    (request := _requests(visit).get(id)).accept(visit.site.require_folder())
+    return _view(request)
+
+
+@routes.api("POST", "/api/copilot/{id}/discard", role="admin")
+async def discard_copilot_request(visit: Visit, id: str) -> CopilotRequest:
+    """Stop Copilot, or drop what it proposed."""
+    await (request := _requests(visit).get(id)).discard()
+    return _view(request)
+
+
+def _requests(visit: Visit) -> Requests:
+    return visit.request.app[_REQUESTS]
+
+
+def _view(request: Request) -> CopilotRequest:
+    plain = ("id", "text", "flow", "by", "asked_at", "status", "progress", "code_id", "error")
+    told = {name: getattr(request, name) for name in plain}
+    if proposal := request.proposal:
+        told |= {name: getattr(proposal, name) for name in ("reply", "test_flows", "credits", "model")}
+        told["changes"] = [FileDiff.of(change) for change in proposal.changes]
+    return CopilotRequest(**told, code=[FileDiff.of(change) for change in request.code])

@@ -1,0 +1,115 @@
+"""The IBANs and cards are the published examples of the IBAN registry and of card networks' test suites."""
+
+import random
+import re
+
+import pytest
+
+from flowbound.core.fields import Field, conform
+from flowbound.core.privacy import Shield
+
+SHIELD = Shield(salt="s", names=("Ayşe Nur Yılmaz",), regions=("TR", "US", "GB"))
+PERSONAL = [
+    "0532 123 45 67",
+    "0 (532) 123-45-67",
+    "05321234567",
+    "5321234567",
+    "532 123 45 67",
+    "+90 532 123 45 67",
+    "+905321234567",
+    "0090 532 123 4567",
+    "(0212) 555 12 34",
+    "0532\u00a0123\u00a045\u00a067",
+    "+1 (415) 555-2671",
+    "415-555-2671",
+    "+44 20 7946 0958",
+    "+49 (0)30 901820",
+    "+33 6 12 34 56 78",
+    "ayse.yilmaz+shop@example.com.tr",
+    "çağrı@örnek.com",
+    "TR33 0006 1005 1978 6457 8413 26",
+    "tr330006100519786457841326",
+    "DE89 3704 0044 0532 0130 00",
+    "GB29NWBK60161331926819",
+    "4111 1111 1111 1111",
+    "5555-5555-5555-4444",
+    "378282246310005",
+    "Ayşe Nur Yılmaz",
+    "AYSE YILMAZ",
+    "yilmaz",
+]
+HARMLESS = [
+    "order 10482",
+    "order #5321234567",
+    "Sipariş no: 5321234567",
+    "5321234567 numaralı siparişim",
+    "order number is 4111111111111111",
+    "ORD-2027-0001234",
+    "order 112-3456789-1234567",
+    "1234567890123456",
+    "1.249,90 TL",
+    "5.321.234.567 TL",
+    "$4155552671",
+    "1,299.00 USD for 12 items",
+    "on 2027-03-28 09:30",
+    "28.03.2027 14:00",
+    "192.168.100.200",
+    "foo@1.2",
+    "@ayselim",
+    "nur zwei",
+]
+
+
+@pytest.mark.parametrize("value", PERSONAL)
+def test_personal_data_is_replaced_whole_and_put_back(value):
+    text = f"Hi! {value}, thanks."
+    hidden = SHIELD.hide(text)
+    assert re.fullmatch(r"Hi! ((\[\w+-\w{8}\] ?)+|\+999\d{9}|email-\w{8}@hidden\.invalid), thanks\.", hidden)
+    assert SHIELD.hide(hidden) == hidden
+    assert SHIELD.reveal(hidden, [{"question": text}]) == text
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_order_numbers_prices_and_dates_are_left_alone(text):
+    assert SHIELD.hide(f"About {text}.") == f"About {text}."
+
+
+def test_a_placeholder_follows_the_value_and_the_customer_not_the_spelling():
+    assert len({SHIELD.hide(number) for number in PERSONAL[:8]}) == 1
+    assert SHIELD.hide("\u202a+90 532 123\u200b 45 67\u202c") == SHIELD.hide("05321234567")
+    assert SHIELD.hide("0532 123 45 68") != SHIELD.hide("05321234567")
+    assert SHIELD.model_copy(update={"salt": "t"}).hide("05321234567") != SHIELD.hide("05321234567")
+
+
+def test_a_number_that_the_customer_gave_is_found_in_any_disguise():
+    shield = SHIELD.knowing(["Call 0532 123 45 67, card 4111 1111 1111 1111"])
+    for text in ("order #5321234567", "5 3 2 1 2 3 4 5 6 7", "total: 4111111111111111", "41.11.11.11.11.11.11.11"):
+        assert not re.search(r"\d", re.sub(r"\+999\d{9}|\[card-\w+\]", "", shield.hide(text)))
+
+
+def test_nothing_leaks_and_nothing_else_changes_in_any_mixture():
+    chance = random.Random(11)
+    for _ in range(200):
+        parts = chance.sample(PERSONAL, 3) + chance.sample(HARMLESS, 3)
+        chance.shuffle(parts)
+        hidden = SHIELD.hide(chance.choice([", ", "\n", " and ", "; "]).join(parts))
+        for part in parts:
+            assert (part in hidden) == (part in HARMLESS) or any(part in other for other in set(parts) - {part})
+
+
+def test_typed_fields_still_fit_and_give_nothing_away():
+    types = {"mail": "email", "phone": "phone", "link": "url", "n": "number", "price": "money", "order": "text"}
+    fields = {key: Field(type=type_) for key, type_ in types.items()}
+    kept = {"price": "19.90", "order": "5427654321"}
+    data = {"mail": "a@b.c", "phone": "555 1234", "link": "https://x.io/?u=a%40b.com", "n": 5321234567} | kept
+    shield = SHIELD.knowing(["05321234567"])
+    hidden = shield.hide_data(data, fields)
+
+    assert conform(fields, hidden) == hidden == shield.hide_data(hidden, fields)
+    assert {key: value for key, value in hidden.items() if value == data[key]} == kept
+    assert shield.reveal(hidden["phone"], [data]) == "555 1234"
+    assert "4111" not in str(shield.hide_data({"a@b.com": [{"card": 4111111111111111}], "ok": True}))
+
+
+def test_a_value_cut_off_at_the_end_of_a_title_is_dropped():
+    assert "0532" not in SHIELD.hide_clipped("refund(" + "x" * 100 + " 0532 123 4…")

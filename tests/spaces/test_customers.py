@@ -1,0 +1,99 @@
+import json
+import re
+
+import pytest
+
+from flowbound.errors import InvalidInput
+from support.harness import event, on, outline
+from support.model_servers import Call, Reply
+
+NAME, MAIL, PHONE = "Ayşe Yılmaz", "ayse@example.com", "0532 123 45 67"
+SECRETS = [NAME, MAIL, PHONE, "+44 20 7946 0958", "TR33 0006 1005 1978 6457 8413 26", "4111 1111 1111 1111"]
+MESSAGE = f"Order 10482 cost 1.249,90 TL. I am {', '.join(SECRETS)}"
+TRACES = re.compile(r"Ay[sş]e|ayse|Yılmaz|532 ?123|7946 ?0958|0006 ?1005|4111 ?1111")
+
+CODE = """
+import json
+async def hear(ctx): mark(json.dumps(ctx.trigger.payload, ensure_ascii=False))
+async def look(ctx): return ctx.trigger.payload
+async def file(ctx, mail: str): await ctx.records.create("case", {"mail": mail})
+async def refund(ctx, to: str): raise ValueError(f"no account for {to}")
+"""
+HEARD = ("front.complaint", "record.created", "approval.decided", "run.failed")
+AGENTS = {
+    "front": {
+        "team": ["billing"],
+        "events": {"complaint": event(mail="email", phone="phone", note="text")},
+        "tools": {"file": {"function": "fn.file"}, "refund": {"function": "fn.refund", "approval": True}},
+    },
+    "billing": {"tools": {"look": {"function": "fn.look"}}},
+    "audit": {"automations": {f"hear{number}": on(name, action="fn.hear") for number, name in enumerate(HEARD)}},
+}
+RECORDS = {"case": {"fields": {"mail": {"type": "email"}}}}
+
+
+async def tell(room, text, customer="+905321234567", name=NAME):
+    return await room.shop.settled(await room.shop.client.tell("front", text, customer=customer, name=name))
+
+
+def asks_billing(request):
+    return request.results[0] if request.round else Reply(calls=[Call("ask_billing", {"question": request.text})])
+
+
+async def test_a_delegate_gets_placeholders_and_the_customer_gets_the_data_back(room):
+    scripts = {
+        "front": asks_billing,
+        "billing": lambda asked: asked.text if asked.round else Reply(calls=[Call("look")]),
+    }
+    await room.open(scripts, AGENTS, CODE, records=RECORDS)
+    flow = await room.shop.client.result((await tell(room, MESSAGE)).id)
+
+    assert not TRACES.search(json.dumps([request.body for request in room.asked("billing")], ensure_ascii=False))
+    (run,) = flow.runs
+    assert run.team_calls[0].question.startswith("Order 10482 cost 1.249,90 TL. I am [name-")
+    assert not TRACES.search(run.team_calls[0].answer)
+    assert run.reply == MESSAGE
+    assert [(sent.kind, sent.to, sent.text) for sent in run.messages] == [("customer", "+905321234567", MESSAGE)]
+    assert "ask_agent" not in room.asked("front")[0].tools
+
+    again, other = await tell(room, MESSAGE, name=None), await tell(room, MESSAGE, customer="someone else")
+    assert again.runs[0].team_calls[0].question == run.team_calls[0].question != other.runs[0].team_calls[0].question
+    assert ["Order 10482" in request.system for request in room.asked("front")[::2]] == [False, True, False]
+
+
+async def test_no_subscriber_and_no_summary_gets_the_data_by_any_event(room):
+    calls = [
+        Call("publish_complaint", {"mail": MAIL, "phone": PHONE, "note": MESSAGE}),
+        Call("file", {"mail": MAIL}),
+        Call("refund", {"to": SECRETS[4]}),
+    ]
+    await room.open({"front": [Reply(calls=calls), "We are on it.", "It failed."]}, AGENTS, CODE, records=RECORDS)
+    flow = await tell(room, MESSAGE)
+    (approval,) = flow.approvals
+    assert approval.data == {"to": SECRETS[4]}
+    await room.shop.client.approve(flow.id, approval.id, by="mert", comment=f"Tell {NAME}.")
+    flow = await room.shop.ended(flow.id)
+
+    heard = {payload["key"]: payload["data"] for payload in map(json.loads, room.shop.marks())}
+    assert set(heard) == {"complaint", *HEARD[1:]}
+    assert not TRACES.search(str(heard))
+    assert heard["complaint"]["mail"] == heard["record.created"]["values"]["mail"]
+    assert "Order 10482 cost 1.249,90 TL" in heard["complaint"]["note"]
+    assert await room.shop.records("case") == [{"mail": MAIL}]
+    assert SECRETS[4] in room.asked("front")[-1].text.partition("The call failed")[2]
+    assert [sent.text for run in flow.runs for sent in run.messages] == [flow.runs[0].reply] == ["We are on it."]
+
+    history = await room.shop.temporal.get_workflow_handle(flow.id).fetch_history()
+    summaries = "\n".join(step.user_metadata.summary.data.decode() for step in history.events)
+    assert "Waiting for approval" in summaries
+    assert not TRACES.search(summaries + approval.title + "".join(run.error or "" for run in flow.runs))
+
+
+async def test_a_test_conversation_is_not_remembered_and_an_unknown_agent_is_refused(room):
+    await room.open({"front": "Hello."})
+    flow = await room.shop.test(agent="front", customer="c-1", text="Only a trial")
+    assert (outline(flow), flow.runs[0].messages[0].status) == ([("front", 0, "completed")], "simulated")
+    await tell(room, "For real", customer="c-1")
+    assert "trial" not in room.asked("front")[1].system
+    with pytest.raises(InvalidInput, match="No agent `back`"):
+        await room.shop.client.result(await room.shop.client.tell("back", "Hi", customer="c-1"))

@@ -1,0 +1,186 @@
+"""Worktrees, overlays and the tools that work in them, with real git and no server."""
+
+import os
+import shutil
+
+import pytest
+
+from flowbound.coding import desk, files, shell
+from flowbound.coding.worktrees import SpaceFolder
+from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.coding import Shell
+from flowbound.core.definitions.workspace import Workspace
+from flowbound.core.release import AgentVersion, Release
+from flowbound.errors import FlowboundError, InvalidInput, Refused
+from flowbound.workspace.draft import read_draft
+from flowbound.workspace.problems import WorkspaceError
+
+SKILLED = {"instructions": "Be brief.", "skills": {"review": {"description": "When: always", "instructions": "Read."}}}
+
+
+@pytest.fixture
+def sit(tmp_path, repository):
+    async def sit(space="room", source=repository, ref="HEAD", **agent):
+        workspace = Workspace(name="shop", repositories={"app": {"source": str(source), "ref": ref}})
+        release = Release(
+            workspace=workspace, versions={"dev": AgentVersion(number=1, agent=Agent(**agent), snapshot="")}
+        )
+        return await desk.prepare(SpaceFolder(tmp_path / "spaces", "shop", space), release, "dev")
+
+    return sit
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return SpaceFolder(tmp_path / "spaces", "shop", "room")
+
+
+async def test_the_overlay_follows_the_definition_and_keeps_the_agents_own_files(sit):
+    own = await sit(**SKILLED, configuration={".tool/settings.json": "{}"})
+    files.write_file(own, "notes.md", "mine")
+    assert files.list_files(own).split() == [".agents/", ".tool/", "AGENTS.md", "app/", "notes.md"]
+    assert "Be brief." in files.read_file(own, "AGENTS.md")
+    assert 'description: "When: always"' in files.read_file(own, ".agents/skills/review/SKILL.md")
+    for path in ("AGENTS.md", ".tool/settings.json", ".agents/skills/new/SKILL.md"):
+        with pytest.raises(Refused, match="from your definition"):
+            files.write_file(own, path, "changed")
+
+    own = await sit(instructions="Be thorough.")
+    kept = {path.name for path in own.overlay.rglob("*.*") if path.is_file()} - {"published.json", "app.py", ".git"}
+    assert kept == {"AGENTS.md", "notes.md"}
+    assert "Be thorough." in files.read_file(own, "AGENTS.md")
+
+
+async def test_no_file_tool_leaves_the_desk(sit, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "secret.txt").write_text("needle")
+    other, own = await sit("other"), await sit()
+    links = {"out": outside, "leak": outside / "secret.txt", "new": outside / "new.txt", "loop": "loop"}
+    for name, target in links.items():
+        (own.worktrees[0] / name).symlink_to(target)
+    tools = [
+        files.list_files,
+        files.read_file,
+        lambda own, path: files.search_files(own, "needle", path),
+        lambda own, path: files.write_file(own, path, "x"),
+        lambda own, path: files.edit_file(own, path, "needle", "x"),
+    ]
+    paths = ["..", "../tester/x", "app/..", "app/../../../../../outside/secret.txt", str(outside / "secret.txt")]
+    paths += [
+        "app/out",
+        "app/out/secret.txt",
+        "app/leak",
+        "app/new",
+        "app/loop/../leak",
+        "app/.git",
+        "app/x/.GIT/config",
+    ]
+    for path in [*paths, str(other.worktrees[0] / "app.py"), "a\0b"]:
+        for tool in tools:
+            with pytest.raises(FlowboundError, match=r"outside your folder|NUL"):
+                tool(own, path)
+    assert files.search_files(own, "needle") == "Nothing was found."
+    assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("secret.txt", "needle")]
+
+
+async def test_files_as_people_save_them(sit):
+    own = await sit()
+    script = own.worktrees[0] / "run.sh"
+    script.write_bytes("\ufeffbir\r\niki\r\nüç\r\n".encode())
+    script.chmod(0o755)
+    files.edit_file(own, "app/run.sh", "bir\niki", "one\ntwo")
+    assert (script.read_bytes().decode(), script.stat().st_mode & 0o777) == ("\ufeffone\r\ntwo\r\nüç\r\n", 0o755)
+    assert files.read_file(own, "app/run.sh", first_line=2, lines=1) == "two\r\n\n[Lines 2 to 2 of 3.]"
+
+    (own.worktrees[0] / "old.txt").write_bytes("üç".encode("cp1254"))
+    (own.worktrees[0] / "big.txt").write_bytes(b"x" * (files.MAX_FILE_BYTES + 1))
+    os.mkfifo(own.worktrees[0] / "pipe")
+    assert files.search_files(own, "ÜÇ") == "app/run.sh:3: üç"
+    for name, cause in {"old.txt": "not UTF-8", "big.txt": "larger than", "pipe": "no file"}.items():
+        with pytest.raises(FlowboundError, match=cause):
+            files.read_file(own, f"app/{name}")
+    with pytest.raises(InvalidInput, match="occurs 2 times"):
+        files.edit_file(own, "app/app.py", " = ", "=")
+
+
+@pytest.mark.parametrize("path", ["app/app.py", "app/new/file.py", "notes.md"])
+async def test_removal_refuses_uncommitted_work_until_told(sit, folder, git, repository, path):
+    files.write_file(own := await sit(), path, "work")
+    git(repository, "config", "status.showUntrackedFiles", "no")
+    with pytest.raises(Refused, match="uncommitted work"):
+        await folder.remove()
+    assert files.read_file(own, path) == "work"
+    await folder.remove(discard=True)
+    assert not folder.path.exists()
+    assert len(git(repository, "worktree", "list").splitlines()) == 1
+
+
+async def test_commits_outlive_their_space(sit, folder, git, repository):
+    files.write_file(own := await sit(), "app/app.py", "work")
+    git(own.worktrees[0], "checkout", "--detach")
+    git(own.worktrees[0], "commit", "-am", "Work")
+    with pytest.raises(Refused, match="on no branch"):
+        await folder.remove()
+    git(own.worktrees[0], "checkout", "-B", "flowbound/room")
+    await folder.remove()
+    assert git(repository, "show", "flowbound/room:app.py") == "work"
+
+    await sit()
+    shutil.rmtree(folder.path)
+    assert files.read_file(await sit(), "app/app.py") == "work"
+
+
+async def test_a_remote_is_cloned_once_and_fetched_for_each_new_space(sit, git, repository):
+    first = await sit("bir-ç", repository.as_uri())
+    (repository / "app.py").write_text("newer")
+    git(repository, "commit", "-am", "Newer")
+    assert files.read_file(await sit("iki", repository.as_uri()), "app/app.py") == "newer"
+    assert files.read_file(first, "app/app.py").startswith("first")
+    assert git(repository, "branch", "--list", "flowbound/*") == ""
+
+
+async def test_a_bad_repository_is_named_and_its_hooks_do_not_run(sit, repository, tmp_path):
+    (repository / "plain").mkdir()
+    for settings, cause in [
+        ({"source": tmp_path / "nowhere"}, "is not at"),
+        ({"source": repository / "plain"}, "not a git repository"),
+        ({"ref": "main; touch x"}, "has no commit at"),
+    ]:
+        with pytest.raises(FlowboundError, match=cause):
+            await sit(**settings)
+    hook = repository / ".git/hooks/post-checkout"
+    hook.write_text(f"#!/bin/sh\ntouch '{tmp_path}/hooked'\n")
+    hook.chmod(0o755)
+    await sit()
+    assert not (tmp_path / "hooked").exists()
+
+
+def test_check_refuses_what_git_or_the_overlay_could_misread(tmp_path):
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "workspace.yml").write_text(
+        "name: shop\nrepositories:\n  a: {source: --upload-pack=x}\n  b: {source: 'https://me:pw@example.com/x'}\n"
+        "  app: {source: ., ref: -b}\n"
+    )
+    (tmp_path / "agents/dev.yml").write_text("configuration: {../up: x, app/x: y}\nshell: {approvers: [nobody]}\n")
+    with pytest.raises(WorkspaceError) as caught:
+        read_draft(tmp_path)
+    assert len(caught.value.problems) == 6
+    assert "pw@" not in str(caught.value)
+
+
+async def test_the_shell_has_no_secret_bounded_output_and_an_end(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODEL_PASSWORD", "hidden")
+    monkeypatch.setenv("WANTED", "shown")
+
+    async def run(command, **settings):
+        return await shell.run_command(shell.Terminal("dev", Shell(**settings), tmp_path, tmp_path / "home"), command)
+
+    printed = await run("env; exit 3", env=["WANTED"])
+    assert printed.startswith("Exit status 3.")
+    assert "WANTED=shown" in printed
+    assert "hidden" not in printed
+    long = await run("seq 500000")
+    assert (len(long) < 31_000, long[-6:]) == (True, "500000")
+    assert await run("sleep 1000 & echo started") == "Exit status 0.\nstarted"
+    assert await run("sleep 1000", timeout_seconds=0.2) == "Stopped after 0.2 seconds."
