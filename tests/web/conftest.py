@@ -51,7 +51,9 @@ class Site:
 async def serving(shop, *, flows=None, has_folder=True):
     with listen() as listener:
         settings = Settings(public_url=url_of(listener), temporal_ui_url="http://127.0.0.1:8233")
-        services = Services(shop.name, shop.database, flows or shop.client, settings, shop.folder if has_folder else None)
+        services = Services(
+            shop.name, shop.database, flows or shop.client, settings, shop.folder if has_folder else None
+        )
         async with services.http(listener), aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
             yield Site(shop, services, http)
 

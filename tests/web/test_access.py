@@ -64,7 +64,11 @@ async def test_an_old_link_is_refused(shop, site, monkeypatch):
 
 async def test_signing_in_leads_only_to_this_server(shop, site):
     await shop.open(AGENTS, CODE, worker=False)
-    for wanted, given in {"/approvals?x=1": "/approvals?x=1", "//a.example": "/flows", "/\\a.example": "/flows"}.items():
+    for wanted, given in {
+        "/approvals?x=1": "/approvals?x=1",
+        "//a.example": "/flows",
+        "/\\a.example": "/flows",
+    }.items():
         response = await site.ask(None, "POST", "/sign-in", data={"token": await site.token("can"), "next": wanted})
         assert response.headers["Location"] == given
         assert "HttpOnly" in response.headers["Set-Cookie"]
@@ -96,7 +100,9 @@ async def test_only_a_signed_in_post_from_our_own_page_decides(shop, site):
         assert (await site.ask(None, method, f"{page}?verdict=approve")).status == 401
         assert (await site.ask(None, method, f"{page}?verdict=approve&csrf={csrf}", headers=cookie)).status == 200
     for offered, more in (("", {}), ("ğ", {}), (csrf, {"Sec-Fetch-Site": "same-site"}), (csrf, {"Origin": "null"})):
-        response = await site.ask(None, "POST", page, data={"verdict": "approve", "csrf": offered}, headers=cookie | more)
+        response = await site.ask(
+            None, "POST", page, data={"verdict": "approve", "csrf": offered}, headers=cookie | more
+        )
         assert response.status == 403
     await site.json(None, "POST", f"/api{page}", {"approved": True}, headers=cookie, status=403)
     assert (await shop.stored(flow.id)).approvals[0].status == "pending"
@@ -136,11 +142,20 @@ async def test_one_workspace_cannot_read_another_in_the_same_database(shop, site
     await shop.open(AGENTS, CODE, **SETTINGS)
     flow = await shop.run("desk.ask")
     await shop.settled(await shop.client.say("kitchen", "Hello @desk", by="ada"))
-    other = await serve(await Shop(shop.temporal, shop.database, tmp_path / "other").open(AGENTS, CODE, worker=False, **SETTINGS))
+    other = await serve(
+        await Shop(shop.temporal, shop.database, tmp_path / "other").open(AGENTS, CODE, worker=False, **SETTINGS)
+    )
 
     foreign = {"Authorization": f"Bearer {await site.token('ada')}"}
     await other.json(None, "GET", "/api/flows", headers=foreign, status=401)
-    for path in ("flows", "flows?agent=desk", "approvals", "records/note", "spaces", "agents/desk/automations/ask/runs"):
+    for path in (
+        "flows",
+        "flows?agent=desk",
+        "approvals",
+        "records/note",
+        "spaces",
+        "agents/desk/automations/ask/runs",
+    ):
         assert await site.json("ada", "GET", f"/api/{path}")
         assert await other.json("ada", "GET", f"/api/{path}") == []
     approval, record = flow.approvals[0].id, flow.runs[0].records[0].id

@@ -86,7 +86,10 @@ async def test_a_bad_start_is_refused_without_a_worker(shop, site):
         (409, {"automation": "desk.idle"}),
     ]
     for status, body in refused:
-        assert (await site.json("can", "POST", "/api/flows", body, status=status))["error"].keys() == {"code", "message"}
+        assert (await site.json("can", "POST", "/api/flows", body, status=status))["error"].keys() == {
+            "code",
+            "message",
+        }
 
 
 async def test_lists_are_paged_and_filtered(shop, site):

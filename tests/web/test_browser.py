@@ -66,9 +66,16 @@ async def test_every_page_passes_axe_and_fits_a_phone(basil, visit):
 
 async def test_a_flow_stopped_at_500_runs_says_why_and_stays_small(shop, site, visit):
     def passing_on(heard, key, count):
-        return {f"{key}{number}": on(f"mill.{heard}", action=f"fn.{key}", quick=True, max_pending=1000) for number in range(count)}
+        return {
+            f"{key}{number}": on(f"mill.{heard}", action=f"fn.{key}", quick=True, max_pending=1000)
+            for number in range(count)
+        }
 
-    automations = {"start": {"action": "fn.first"}, **passing_on("first", "second", 1), **passing_on("second", "leaf", 5)}
+    automations = {
+        "start": {"action": "fn.first"},
+        **passing_on("first", "second", 1),
+        **passing_on("second", "leaf", 5),
+    }
     code = """
     async def first(ctx):
         for _ in range(10):

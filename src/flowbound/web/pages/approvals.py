@@ -8,9 +8,9 @@ from aiohttp import web
 
 from flowbound.core import subscriptions
 from flowbound.core.flow.details import Raised
-from flowbound.store import catalog, flows
 from flowbound.core.views import ApprovalView, FlowView, RunView
 from flowbound.errors import InvalidInput
+from flowbound.store import catalog, flows
 from flowbound.web import bodies
 from flowbound.web.api import approvals as api
 from flowbound.web.api.flows import get_flow
@@ -62,7 +62,9 @@ async def approval(visit: Visit, id: str) -> web.Response:
     flow = await get_flow(visit, found.flow_id)
     chain = _chain(flow, found) if any(each.id == id for each in flow.approvals) else []
     starts = await visit.read(_would_start, found, visit.member)
-    return await visit.render("approval.html", approval=found, flow=flow, chain=chain, starts=starts, arguments=_arguments(found))
+    return await visit.render(
+        "approval.html", approval=found, flow=flow, chain=chain, starts=starts, arguments=_arguments(found)
+    )
 
 
 @routes.action("/approvals/{id}")
