@@ -6,8 +6,9 @@ from decimal import Decimal
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from flowbound.activities import linked, raising, retries
+from flowbound.activities import raising
 from flowbound.activities.conversations import arriving, customers
+from flowbound.activities.reruns import linked, retries
 from flowbound.activities.services import Services
 from flowbound.core import data, subscriptions
 from flowbound.core.builtins import BUILTIN_EVENTS
@@ -65,7 +66,7 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
 
 def _read(request: str) -> Start:
     try:
-        given = data.parse(request)
+        given = data.parse(request, parse_float=data.faithful)
         if isinstance(given, dict) and "event" in given:
             given = data.parse(request, parse_float=Decimal)
         return Start.model_validate(given)

@@ -20,11 +20,11 @@ from flowbound.activities.conversations.shielding import shielded
 from flowbound.activities.decisions import JUDGE
 from flowbound.activities.executor import Executor
 from flowbound.activities.functions import RUN_FUNCTIONS
-from flowbound.activities.linked import Linked
 from flowbound.activities.model_calls import CALL_MODEL
 from flowbound.activities.notifications import ALERT, NOTIFY
 from flowbound.activities.opening import open_flow
 from flowbound.activities.prompts import PREPARE
+from flowbound.activities.reruns.linked import Linked
 from flowbound.activities.services import Services, wake
 from flowbound.activities.tool_calls import CALL_TOOL
 from flowbound.activities.work import Handler, Work

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from flowbound.activities import replays, retries
+from flowbound.activities.reruns import replays, retries
 from flowbound.activities.work import Handler, Work
 from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome

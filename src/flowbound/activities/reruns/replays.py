@@ -4,8 +4,9 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from flowbound.activities import raising, replayed_conversations, replayed_functions, replayed_models
+from flowbound.activities import raising
 from flowbound.activities.decisions import requested_data
+from flowbound.activities.reruns import replayed_conversations, replayed_functions, replayed_models
 from flowbound.activities.work import Handler, Work
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import Approval
