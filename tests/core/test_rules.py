@@ -26,10 +26,16 @@ def test_text_compares_as_the_number_it_stands_for():
         rule("lt", "few").operand(NUMBER)
 
 
-def test_without_a_schema_json_types_do_not_mix():
-    assert not rule("eq", "10").verdict({"x": 10})
+def test_without_a_schema_a_value_compares_by_its_json_type():
+    assert rule("eq", "10").verdict({"x": 10})
+    assert not rule("eq", 7).verdict({"x": "007"})
     assert not rule("eq", 1).verdict({"x": True})
     assert Rule(field="a.0.b", op="eq", value=1.0).verdict({"a": [{"b": 1}]})
+
+
+def test_an_amount_in_text_is_ordered_against_a_number():
+    verdicts = [rule("gt", 200).verdict({"x": amount}) for amount in ("1000.00", "30", "lots")]
+    assert verdicts == [True, False, None]
 
 
 def test_times_compare_as_moments():

@@ -2,6 +2,7 @@ import pytest
 
 from flowbound.client import Refused
 from flowbound.store import flows
+from flowbound.workspace.problems import WorkspaceError
 from support.harness import MEMBERS, calls, on, outline, scripted
 from support.model_servers import Call, ModelServer, Reply
 from support.receivers import WebhookReceiver
@@ -161,6 +162,46 @@ async def test_only_calls_that_meet_the_rule_are_held_and_each_ends_as_decided(s
     assert [run.status for run in flow.runs] == ["completed", "completed", "failed"]
     assert "the bank hung up" in flow.runs[2].error
     assert flow.runs[2].reply, "the agent still hears how the call went"
+
+
+async def test_a_rule_sees_into_models_and_enums(shop):
+    code = """
+    from decimal import Decimal
+    from enum import Enum
+    from pydantic import BaseModel
+
+    class Stage(Enum):
+        TEST = "test"
+        LIVE = "live"
+
+    class Order(BaseModel):
+        amount: Decimal
+
+    async def pay(ctx, order: Order, stage: Stage):
+        mark(f"{order.amount} {stage.value}")
+    """
+    rules = [{"field": "order.amount", "op": "in", "value": ["500"]}, {"field": "stage", "op": "eq", "value": "live"}]
+    tools = {"pay": {"function": "fn.pay", "approval": {"if": rules}}}
+    agents = {"a": {"tools": tools, "automations": {"go": {"task": {"prompt": "Pay.", "allow": ["pay"]}}}}}
+    asked = [
+        {"order": {"amount": amount}, "stage": stage} for amount, stage in [(500, "live"), (500, "test"), (5, "live")]
+    ]
+    await shop.open(agents, code, **scripted(a=[calls(*(("pay", each) for each in asked)), {"say": "Ok."}]))
+    flow = await shop.run("a.go")
+    assert ([each.data for each in flow.approvals], sorted(shop.marks())) == (asked[:1], ["5 live", "500 test"])
+
+    rules[0]["field"] = "order.amout"
+    shop.write(agents, code, **scripted())
+    with pytest.raises(WorkspaceError, match="Did you mean `amount`"):
+        shop.publish()
+
+
+async def test_an_amount_of_money_is_corrected_with_a_number(shop):
+    code = CODE + "async def price(ctx):\n    await ctx.approvals.request('Pay', {'amount': Decimal('19.90')})"
+    await shop.open(ASKING | {"a": {"automations": {"go": {"action": "fn.price"}}}}, code)
+    flow = await shop.run("a.go")
+    flow = await shop.client.approve(flow.id, flow.approvals[0].id, by="mert", args={"amount": 15.5})
+    assert flow.approvals[0].data == {"amount": "15.5"}
 
 
 async def test_a_delegate_s_held_call_is_continued_by_that_delegate(shop):

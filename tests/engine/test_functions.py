@@ -34,9 +34,9 @@ async def test_effects_of_a_retried_function_happen_once(shop, quick):
 
 
 async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, monkeypatch):
-    monkeypatch.setenv("TILL_API_KEY", "sk-very-secret")
+    monkeypatch.setenv("TILL_API_KEY", "sk/very+secret")
     code = """
-    import os, sys
+    import os, sys, urllib.parse
     async def check(ctx):
         return {"count": 1}
     async def broken(ctx):
@@ -44,7 +44,7 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
         await ctx.events.publish("ping", {}, dedupe_key="k")
         await ctx.records.create("note", {"text": "hi"})
         await ctx.approvals.request("May I?")
-        raise PermissionError(os.environ["TILL_API_KEY"])
+        raise PermissionError(key := os.environ["TILL_API_KEY"], urllib.parse.quote_plus(key))
     async def slow(ctx):
         await asyncio.sleep(600)
     def leaves(ctx):
@@ -64,9 +64,9 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
     run = flow.runs[0]
     assert (flow.status, run.status, run.check, shop.marks()) == ("completed", "failed", {"count": 1}, ["tried"] * 2)
     assert run.events == run.approvals == run.records == await shop.records("note") == []
-    assert "PermissionError: <TILL_API_KEY>" in run.error
+    assert "PermissionError: [Errno <TILL_API_KEY>] <TILL_API_KEY>" in run.error
     history = await shop.temporal.get_workflow_handle(flow.id).fetch_history()
-    assert not any(b"sk-very-secret" in each.SerializeToString() for each in history.events)
+    assert not any(b"sk/very+secret" in each.SerializeToString() for each in history.events)
     assert (await shop.emit("a.ping", dedupe_key="k")).event.status == "published"
 
     causes = {"slow": "timed out after 0.2", "leaves": "SystemExit(3)", "cancels": "Cancelled", "opaque": "as JSON"}

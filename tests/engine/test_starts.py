@@ -3,7 +3,9 @@ import subprocess
 import sys
 
 import pytest
+from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue
 
 from flowbound import client
 from flowbound.client import FlowClient, InvalidInput, NotFound, Unavailable
@@ -29,6 +31,8 @@ async def test_a_bad_start_fails_at_once_with_the_reason(shop):
         "Did you mean `stock.check`": [{"automation": "stock.chek"}],
         "must be a JSON object": [{"automation": "stock.check", "input": 5}],
         "nested deeper": [{"automation": "stock.check", "input": nested}],
+        "surrogates not allowed": [{"event": "stock.low", "data": {"\ud800": 1}}],
+        "out of range": [RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"[1e99999999999999999999]"))],
         "No event": [{"event": "stock.low"}],
     }
     for reason, arguments in bad.items():

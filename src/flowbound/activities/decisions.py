@@ -1,5 +1,7 @@
 """Validating a decision on an approval."""
 
+import re
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,9 @@ from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.intents import MAX_REQUEST_BYTES
 from flowbound.errors import InvalidInput, Refused
 from flowbound.store import catalog
+
+# How a Decimal looks once it is JSON.
+_AMOUNT = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 async def requested_data(work: Work) -> Any:
@@ -54,17 +59,24 @@ async def _corrected(work: Work, data: Any, corrections: dict[str, Any]) -> Any:
     ask = work.approval.ask
     if ask.blocking or not isinstance(data, dict):
         raise InvalidInput("This approval has no arguments that can be corrected.")
+    if not ask.held:
+        corrections = {key: _fitted(data, key, value) for key, value in corrections.items()}
     corrected = plain(data | corrections, "The corrected data", MAX_REQUEST_BYTES)
     if ask.held:
         (await function_offer(work, ask.held.tool, ask.agent)).validate(corrected)
-        return corrected
-    # A function's request has no schema, so the request itself serves as one.
-    for key, value in corrections.items():
-        if key not in data:
-            raise InvalidInput(f"The request has no `{clip(key, 60)}` to correct. {suggest(key, data)}")
-        if data[key] is not None and _kind(value) != _kind(data[key]):
-            raise InvalidInput(f"`{key}` must stay {_kind(data[key])}.")
     return corrected
+
+
+def _fitted(data: dict[str, Any], key: str, value: Any) -> Any:
+    """A function's request has no schema, so the request itself serves as one."""
+    if key not in data:
+        raise InvalidInput(f"The request has no `{clip(key, 60)}` to correct. {suggest(key, data)}")
+    before = data[key]
+    if _kind(value) == "a number" and isinstance(before, str) and _AMOUNT.fullmatch(before):
+        return format(Decimal(str(value)), "f")
+    if before is not None and _kind(value) != _kind(before):
+        raise InvalidInput(f"`{key}` must stay {_kind(before)}.")
+    return value
 
 
 def _kind(value: object) -> str:

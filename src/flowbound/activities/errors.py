@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import quote, quote_plus
 
 from flowbound.activities.work import Work
 from flowbound.core.data import clip_bytes
@@ -27,7 +28,8 @@ def scrub(text: str, release: Release) -> str:
     named.update(name for server in servers for name in server.pass_env)
     for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
         if len(value) >= 8 and (name in named or _SECRET_NAME.search(name)):
-            text = text.replace(value, f"<{name}>")
+            for spelling in (value, quote(value), quote(value, safe=""), quote_plus(value)):
+                text = text.replace(spelling, f"<{name}>")
     return text.encode(errors="replace").decode()
 
 

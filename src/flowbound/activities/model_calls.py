@@ -98,9 +98,7 @@ def _name(part: ToolCallPart) -> str:
 
 def _arguments(part: ToolCallPart) -> dict[str, Any]:
     try:
-        given = (
-            data.parse(part.args, parse_float=data.faithful) if isinstance(part.args, str) and part.args else part.args
-        )
+        given = data.parse(part.args) if isinstance(part.args, str) and part.args else part.args
     except InvalidInput as error:
         raise InvalidInput(f"The arguments are {error}. Send the call again.") from None
     arguments = data.plain(given or {}, "The call", MAX_REQUEST_BYTES)

@@ -66,7 +66,7 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
 
 def _read(request: str) -> Start:
     try:
-        given = data.parse(request, parse_float=data.faithful)
+        given = data.parse(request)
         if isinstance(given, dict) and "event" in given:
             given = data.parse(request, parse_float=Decimal)
         return Start.model_validate(given)

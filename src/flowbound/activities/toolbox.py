@@ -11,6 +11,7 @@ from flowbound.activities.conversations import builtin_tools
 from flowbound.activities.work import Work
 from flowbound.core.builtins import ask_tool
 from flowbound.core.conversations import Summons
+from flowbound.core.data import comparable
 from flowbound.core.definitions.agent import ApprovalPolicy, Event, Tool
 from flowbound.core.intents import MAX_EVENTS
 from flowbound.errors import InvalidInput
@@ -41,7 +42,10 @@ class Offer:
     def policy_for(self, arguments: Mapping[str, Any]) -> ApprovalPolicy | None:
         """The approval that this call needs, if any. A rule that cannot be told true or false holds the call."""
         policy = self.tool.approval if self.tool else None
-        return policy if policy and all(rule.verdict(arguments) is not False for rule in policy.only_if) else None
+        if policy is None:
+            return None
+        seen = comparable(arguments)
+        return policy if all(rule.verdict(seen) is not False for rule in policy.only_if) else None
 
 
 async def offered(work: Work) -> dict[str, Offer]:

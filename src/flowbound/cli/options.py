@@ -32,23 +32,16 @@ def checked(model: Callable[..., T], /, **fields: Any) -> T:
         raise InvalidInput(explain(error)) from None
 
 
-def _unrounded(literal: str) -> float | str:
-    """A float where one holds the number. Otherwise its text, which is how money travels."""
-    return number if Decimal(repr(number := float(literal))) == Decimal(literal) else literal
-
-
-def json_value(option: str, text: str, parse_float: Callable[[str], Any] = _unrounded) -> Any:
-    from flowbound.core.data import parse
+def json_value(option: str, text: str, *, decimals: bool = False) -> Any:
+    from flowbound.core.data import faithful, parse
 
     try:
-        return parse(text, parse_float=parse_float)
+        return parse(text, parse_float=Decimal if decimals else faithful)
     except InvalidInput as error:
         raise InvalidInput(f"{option}: {error}") from None
-    except ArithmeticError:
-        raise InvalidInput(f"{option}: a number in it is out of range") from None
 
 
-def json_object(option: str, text: str, parse_float: Callable[[str], Any] = _unrounded) -> dict[str, Any]:
-    if not isinstance(value := json_value(option, text, parse_float), dict):
+def json_object(option: str, text: str, *, decimals: bool = False) -> dict[str, Any]:
+    if not isinstance(value := json_value(option, text, decimals=decimals), dict):
         raise InvalidInput(f'{option} must be a JSON object, such as \'{{"product": "basil"}}\'')
     return value

@@ -1,6 +1,5 @@
 """`run` and `emit`."""
 
-from decimal import Decimal
 from typing import Annotated
 
 from typer import Argument, Option
@@ -43,7 +42,7 @@ async def emit(
     from flowbound.cli.launch import Launch
     from flowbound.core.fields import conform
 
-    given = json_object("--data", data, Decimal)
+    given = json_object("--data", data, decimals=True)
     launch = Launch(call, test=test)
     fitted = conform(launch.find("event", event, launch.release.events).fields, given)
     await launch.start_and_report(idempotency_key, wait, event=event, data=fitted, dedupe_key=dedupe_key)

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from flowbound.errors import InvalidInput
@@ -14,21 +15,25 @@ from flowbound.errors import InvalidInput
 MAX_NESTING = 32
 
 
-def parse(text: str | bytes, *, parse_float: Callable[[str], Any] = float) -> Any:
-    """Read JSON. Pass `parse_float=Decimal` where amounts must stay exact."""
+def faithful(number: str) -> float | str:
+    """A float where the number is one, written in the shortest way or with 17 digits. Otherwise its text."""
+    nearest = float(number)
+    return nearest if Decimal(number) in (Decimal(repr(nearest)), Decimal(f"{nearest:.17g}")) else number
+
+
+def parse(text: str | bytes, *, parse_float: Callable[[str], Any] = faithful) -> Any:
+    """Read JSON without rounding any number."""
     try:
         value = json.loads(text, parse_float=parse_float, parse_constant=_refuse_constant)
+        json.dumps(value, ensure_ascii=False, default=str).encode()  # JSON can spell half a character; UTF-8 cannot.
     except RecursionError:
         raise InvalidInput(f"the JSON is nested deeper than {MAX_NESTING} levels") from None
+    except ArithmeticError:
+        raise InvalidInput("not valid JSON: a number is out of range") from None
     except ValueError as error:
         raise InvalidInput(f"not valid JSON: {error}") from None
     _check_nesting(value, "the JSON")
     return value
-
-
-def faithful(number: str) -> float | str:
-    """For `parse_float`: a float where that is the very number that was written, and otherwise its text."""
-    return float(number) if Decimal(repr(float(number))) == Decimal(number) else number
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -55,6 +60,19 @@ def plain(value: object, what: str, max_bytes: int) -> Any:
         raise InvalidInput(f"{what} is {size:,} bytes of JSON, and the limit is {max_bytes:,}")
     _check_nesting(data, what)
     return data
+
+
+def comparable(value: object) -> Any:
+    """Typed arguments as rules see them: in JSON's own types, but with Decimals still numbers."""
+    if isinstance(value, BaseModel):
+        return comparable(value.model_dump(by_alias=True))
+    if is_dataclass(value):
+        return comparable({field.name: getattr(value, field.name) for field in fields(value)})
+    if isinstance(value, Mapping):
+        return {str(comparable(key)): comparable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [comparable(item) for item in value]
+    return value if isinstance(value, Decimal) else to_jsonable_python(value)
 
 
 def compact(value: object) -> str:

@@ -16,6 +16,7 @@ from flowbound.errors import InvalidInput
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERED_TYPES = ("number", "money", "date", "datetime", "text")
 _NOT_TEXT = ("number", "money", "boolean", "date", "datetime")
+_NUMBER = Field(type="number")
 
 
 class Rule(Definition):
@@ -79,6 +80,8 @@ class Rule(Definition):
             case "contains":
                 return isinstance(found, str) and isinstance(wanted, str) and wanted in found
             case _:
+                # Money travels as text, and so do a form's values.
+                found, wanted = _like(wanted, found), _like(found, wanted)
                 return bool(_ORDERINGS[self.op](found, wanted)) if type(found) is type(wanted) else None
 
 
@@ -95,5 +98,14 @@ def _by_json_type(value: object) -> Any:
     return value
 
 
-def _same(left: object, right: object) -> bool:
-    return type(left) is type(right) and left == right
+def _like(model: object, value: object) -> Any:
+    """`value`, read as a number if `model` is one and it can be."""
+    if isinstance(model, Decimal):
+        with suppress(InvalidInput):
+            return _NUMBER.read(value)
+    return value
+
+
+def _same(found: object, wanted: object) -> bool:
+    wanted = _like(found, wanted)
+    return type(found) is type(wanted) and found == wanted

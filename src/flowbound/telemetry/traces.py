@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from temporalio import activity
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
@@ -67,7 +68,8 @@ class Traces(Watcher):
 
     def _below_root(self, flow: FlowRef) -> Context:
         ids = _RootIds(flow)
-        sampled = self._provider.sampler.should_sample(Context(), ids.generate_trace_id(), "").decision.is_sampled()
+        decision = self._provider.sampler.should_sample(Context(), ids.generate_trace_id(), "").decision
+        sampled = decision is Decision.RECORD_AND_SAMPLE
         flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if sampled else trace.TraceFlags.DEFAULT)
         root = trace.SpanContext(ids.generate_trace_id(), ids.generate_span_id(), is_remote=True, trace_flags=flags)
         return trace.set_span_in_context(trace.NonRecordingSpan(root), Context())

@@ -250,7 +250,7 @@ def _submit(state: FlowState, arguments: tuple[bytes, ...]) -> str | None:
     try:
         if len(arguments) != 1 or len(arguments[0]) > MAX_INPUT_BYTES:
             raise InvalidInput("it must be one JSON object of at most 1 MB")
-        given = data.plain(data.parse(arguments[0], parse_float=data.faithful), "it", MAX_INPUT_BYTES)
+        given = data.plain(data.parse(arguments[0]), "it", MAX_INPUT_BYTES)
         decision = Decision.model_validate(given)
     except ValidationError as error:
         return approvals.refuse(state, f"The decision is malformed: {data.explain(error)}.")

@@ -34,23 +34,41 @@ def check_functions(name: str, agent: Agent, code: Code) -> Iterator[Finding | P
 
 
 def _check_tool(agent: str, path: KeyPath, tool: Tool, signature: Signature) -> Iterator[Finding]:
-    parameters = signature.schema["properties"]
     for index, rule in enumerate(tool.approval.only_if if tool.approval else ()):
         place = (*path, "approval", "if", index)
-        parameter, dot, _ = rule.field.partition(".")
-        if parameter not in parameters:
-            message = f"`{tool.function}` has no parameter `{parameter}`. {suggest(parameter, parameters)}"
-            yield Finding(agent, (*place, "field"), message)
-        elif not dot:
-            try:
-                rule.operand(_field_for(parameters[parameter]))
-            except InvalidInput as error:
-                yield Finding(agent, (*place, "value"), f"The rule `{rule}` cannot apply: {error}.")
+        try:
+            rule.operand(_field_for(_options_at(rule.field, signature.schema)))
+        except NotFound as error:
+            yield Finding(agent, (*place, "field"), f"`{tool.function}` has no parameter {error}")
+        except InvalidInput as error:
+            yield Finding(agent, (*place, "value"), f"The rule `{rule}` cannot apply: {error}.")
 
 
-def _field_for(schema: dict[str, Any]) -> Field | None:
+def _options_at(path: str, root: dict[str, Any]) -> list[dict[str, Any]]:
+    """The schemas that the value at a dotted path may have. A misspelt path would let every call through unheld."""
+
+    def options_of(schema: dict[str, Any]) -> list[dict[str, Any]]:
+        options = [option for option in schema.get("anyOf", [schema]) if option.get("type") != "null"]
+        return [root["$defs"][each["$ref"].rpartition("/")[2]] if "$ref" in each else each for each in options]
+
+    options = [root]
+    for part in path.split("."):
+        if len(options) != 1:
+            return [{}]
+        (schema,) = options
+        if "properties" in schema and schema.get("additionalProperties", False) is False:
+            if part not in schema["properties"]:
+                raise NotFound(f"`{path}`. {suggest(part, schema['properties'])}")
+            options = options_of(schema["properties"][part])
+        elif "items" in schema and not part.isdecimal():
+            raise NotFound(f"`{path}`. A list takes a position there, such as `0`.")
+        else:
+            options = options_of(schema.get("items", {}))
+    return options
+
+
+def _field_for(options: list[dict[str, Any]]) -> Field | None:
     """The type that a parameter compares by, where it has a simple one."""
-    options = [option for option in schema.get("anyOf", [schema]) if option.get("type") != "null"]
     types = {str(option.get("type")) for option in options}
     is_decimal = types == {"number", "string"}
     if is_decimal or types <= {"integer", "number"}:
