@@ -55,7 +55,8 @@ async def test_retry_and_replay(shop, commands):
     retried = await to_thread(commands.json, "retry", failed.id, "--wait")
     assert (retried["origin"]["link"]["flow"], retried["runs"][0]["reply"]) == (failed.id, "fine")
     await shop.run("a.go")
-    assert (await to_thread(commands.run, "replay", "--last", 50)).stdout == "Replayed: 2. No difference.\n"
+    replayed = await to_thread(commands.run, "replay", "--last", 50)
+    assert replayed.stdout == "Replayed: 2. No difference. No model was called.\n"
     shop.write(AGENTS, CODE.replace("fine", "better"))
     report = await to_thread(commands.json, "replay", failed.id, status=4)
     assert report["flows"][0]["differences"][-1] == {"kind": "reply", "run": "a.go", "before": None, "after": "better"}

@@ -54,6 +54,16 @@ def test_saving_an_unchanged_event_changes_no_byte(folder, live):
     assert change.after == change.before
 
 
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\n")])
+def test_a_file_keeps_its_name_encoding_and_line_ends(folder, live, encoding, ending):
+    path = (folder / "agents/stock.yml").rename(folder / "agents/stock.yaml")
+    text = path.read_text().replace("\n", ending)
+    path.write_bytes(text.encode(encoding))
+    file = AgentFile.read(folder, "stock")
+    file.put_event("stock_low", stock_low(file, description="Fesleğen."), file.version, live)
+    assert path.read_bytes() == text.replace("A product is about to run out.", "Fesleğen.").encode(encoding)
+
+
 def test_a_concurrent_edit_is_noticed_and_stands(folder, live):
     opened = AgentFile.read(folder, "stock")
     (folder / opened.path).write_bytes(theirs := opened.content + b"# mine\n")

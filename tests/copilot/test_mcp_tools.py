@@ -8,7 +8,7 @@ import pytest
 from flowbound.dev.ports import free_port
 from flowbound.workspace.draft import read_draft
 from flowbound.workspace.problems import WorkspaceError
-from support.model_servers import Call, ModelServer, Reply
+from support.model_servers import Call, ModelServer, Reply, Status
 from support.waiting import eventually
 
 TILL = [sys.executable, str(Path(__file__).with_name("till_server.py"))]
@@ -25,7 +25,8 @@ def till_agent(server, **refund):
 async def model(monkeypatch):
     monkeypatch.setenv("TILL_PIN", "pin-of-the-till")
     monkeypatch.setenv("OTHER_PIN", "not-for-the-till")
-    async with ModelServer(lambda request: "Done." if request.round else Reply(calls=server.calls)) as server:
+    async with ModelServer(lambda asked: server.last_word if asked.round else Reply(calls=server.calls)) as server:
+        server.last_word = "Done."
         server.settings = {"models": {"default": server.model(credits_per_1k={"input": 0, "output": 0})}}
         yield server
 
@@ -44,10 +45,13 @@ async def test_over_stdio_a_tool_writes_unless_it_is_known_not_to(shop, model):
     assert (flow.credits, [call.result[:9] for call in flow.runs[0].tool_calls]) == (3, ["40 lira", "Simulated"])
     assert shop.marks() == ["balance 1 with pin-of-the-till and None"]
 
-    model.calls = [Call("refund", {"order": 13})]
-    flow = await shop.run("a.write")
-    assert "may or may not have taken effect" in flow.runs[0].tool_calls[0].error
-    assert shop.marks()[1:] == ["refund 13"]
+    # The server dies after the refund, and then the model fails. Not even a retry makes the call again.
+    model.calls, model.last_word = [Call("refund", {"order": 13})], Status(400)
+    failed = await shop.run("a.write")
+    model.last_word = "Done."
+    flow = await shop.settled(await shop.client.retry(failed.id))
+    assert "may or may not have taken effect" in model.requests[-1].results[0]
+    assert (flow.runs[0].reply, shop.marks()[1:]) == ("Done.", ["refund 13"])
 
 
 async def test_over_http_a_held_call_is_validated_and_made_once_approved(shop, model):

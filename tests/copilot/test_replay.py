@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from flowbound.core.definitions.workspace import Limits
 from flowbound.core.release import Snapshot
 from flowbound.reruns.fingerprints import fingerprint
 from flowbound.reruns.replaying import recent, replay
@@ -120,7 +121,7 @@ async def test_an_unchanged_draft_gives_no_difference_and_calls_nothing(shop, se
     assert await shop.database.read(recent, shop.name, 2) == [flows[2].id, flows[1].id]
 
 
-async def test_each_change_shows_and_only_what_it_touches_is_done_again(shop, server, changes_in):
+async def test_each_change_shows_and_only_what_it_touches_is_done_again(shop, server, trials, changes_in):
     flow = await decided(shop, shop.client.approve)
     asked, marks = len(server.requests), shop.marks()
 
@@ -138,7 +139,8 @@ async def test_each_change_shows_and_only_what_it_touches_is_done_again(shop, se
 
     # Main's three requests are new. Its calls, Sales' answer and the decision are as they were.
     shop.write(agents(instructions="Run it well."), CODE, **server.settings)
-    assert await changes_in(flow) == []
+    replayed = await replay(trials, read_draft(shop.folder), flow.id)
+    assert (replayed.differences, replayed.model_calls) == ([], 3)
     assert (len(server.requests), shop.marks()) == (asked + 3, marks)
 
     shop.write(agents(), CODE.replace('f"{len(notes)} in {ctx.flow_id}"', '"new"'), **server.settings)
@@ -228,3 +230,13 @@ def test_a_function_has_changed_only_if_code_that_it_can_reach_has(old, new, sam
     edited = {path: source.replace(old, new) for path, source in files.items()}
     before, after = (fingerprint(Snapshot(files=each), "fn.check") for each in (files, edited))
     assert (before == after) == same
+
+
+async def test_a_replay_has_the_limits_of_its_flow_unless_the_draft_changes_them(shop, changes_in):
+    agent = {"a": {"automations": {"go": {"credits": 30}}}}
+    await shop.open(agent)
+    flow = await shop.run("a.go")
+    controls.set_limits(shop.database, shop.name, Limits(credits=10))
+    assert await changes_in(flow) == []
+    shop.write(agent, limits={"credits": 20})
+    assert ("flow", None, "within its limits", "stopped at its limit of credits") in await changes_in(flow)

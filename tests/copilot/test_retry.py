@@ -194,3 +194,39 @@ async def test_failed_turns_answer_their_space_and_their_customer(shop):
         ("agent", "Here I am."),
     ]
     assert [(each.to, each.text) for each in answered.runs[0].messages] == [("c-1", "Here I am.")]
+
+
+async def test_an_unfinished_call_is_held_if_its_tool_has_been_put_under_approval(shop):
+    def agents(**tool):
+        task = {"prompt": "Pay.", "allow": ["pay"]}
+        return {"a": {"tools": {"pay": {"function": "fn.pay", **tool}}, "automations": {"go": {"task": task}}}}
+
+    model = scripted(a=[calls(("pay", {"amount": 5}))] * 2)
+    await shop.open(agents(), CODE, **model)
+    shop.mark("slow")
+    first = await shop.client.run("a.go")
+    await shop.marked("pay 5")
+    await shop.client.stop(first)
+    shop.mark("mended")
+    await shop.open(agents(approval=True), CODE, worker=False, **model)
+    flow = await retry(shop, await shop.ended(first))
+    assert (flow.status, count(shop, "pay 5")) == ("awaiting_approval", [1])
+
+    await shop.client.stop(flow.id)
+    await shop.open(agents(approval={"approvers": ["ada"]}), CODE, worker=False, **model)
+    flow = await retry(shop, await shop.ended(flow.id))
+    assert ([each.approvers for each in flow.approvals], count(shop, "pay 5")) == ([["ada"]], [1])
+
+
+async def test_a_join_is_left_to_a_flow_that_still_waits(shop):
+    code = f'{CODE}\nasync def ask(ctx):\n    await ctx.approvals.request("May I?")'
+    join = {"when": {"after": ["b.work", "c.ask"]}, "action": "fn.summarise"}
+    await shop.open(
+        CHAIN | {"c": {"automations": {"ask": on("a.e", action="fn.ask"), "sum": join}}}, code, records=RECORDS
+    )
+    first = await shop.run("a.go")
+    shop.mark("mended")
+    await retry(shop, first)
+    await shop.client.approve(first.id, first.approvals[0].id, by="mert")
+    await shop.ended(first.id)
+    assert [mark for mark in shop.marks() if "c.ask" in mark] == ["{'b.work': 'completed', 'c.ask': 'completed'}"]

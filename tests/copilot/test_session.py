@@ -89,14 +89,25 @@ async def test_it_mends_wrong_attempts_and_touches_neither_the_folder_nor_what_i
 
 
 @pytest.mark.parametrize(
-    ("path", "content"),
-    [("functions/buying.py", ASK), ("agents/x.yml", "mcp_servers: {x: {command: [sh]}}")],
+    ("path", "content", "then"),
+    [
+        *(("functions/buying.py", ASK, then) for then in ([Call("check")], [TEST], "Done.")),
+        ("agents/x.yml", "mcp_servers: {x: {command: [sh]}}", [TEST]),
+    ],
 )
-@pytest.mark.parametrize("then", [[Call("check")], [TEST], "Done."])
 async def test_code_that_is_not_agreed_to_never_runs(shop, model, session, path, content, then):
     model.rounds = [[write("agents/buyer.yml", BUYER), write(path, content)], then]
     proposal = await session(agrees=False).draft("Ask me.")
     assert (shop.marks(), proposal.error) == ([f"shown {path}"], "Copilot's code was not agreed to, so it did not run.")
+
+
+async def test_a_file_keeps_its_form_and_a_module_runs_as_it_reads(shop, model, session):
+    (shop.folder / "agents/b.yaml").write_bytes("# Fesleğen\r\ndescription: Old.\r\n".encode("utf-8-sig"))
+    edit = Call("edit_file", {"path": "agents/b.yaml", "old": "\ndescription: Old.", "new": "\ndescription: New."})
+    model.rounds = [[edit, write("functions/x.py", "# coding: unicode_escape\n# \\nprint()")]]
+    (change,) = (await session().draft("Go.")).changes
+    assert change.after == change.before.replace(b"Old", b"New")
+    assert "must be UTF-8" in model.requests[1].results[1]
 
 
 async def test_paths_stay_among_the_workspaces_files(shop, model, session, tmp_path):

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 from flowbound.cli.invocation import Invocation
 from flowbound.cli.options import Wait
 from flowbound.cli.steering import FlowId
-from flowbound.errors import InvalidInput
+from flowbound.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from flowbound.reruns.replaying import Replayed
@@ -51,6 +51,9 @@ async def replay(
         raise InvalidInput("Name a flow, or give --last N.")
     draft = read_draft(call.folder, await call.database.read(catalog.published, call.workspace))
     ids = [flow_id] if flow_id else await call.database.read(replaying.recent, call.workspace, last or 0)
+    if not ids:
+        # A regression suite that finds nothing to run must not pass.
+        raise NotFound(f"Workspace `{call.workspace}` has no flow that can be replayed, in this store.")
     results: list[Replayed] = []
     async with trials_for(call) as trials:
         for start in range(0, len(ids), _AT_ONCE):
@@ -59,10 +62,22 @@ async def replay(
     call.result(
         {"replayed": len(results), "different": different, "flows": results},
         *(line for result in results for line in _in_words(result)),
-        f"Replayed: {len(results)}. " + (f"Different: {different}." if different else "No difference."),
+        _summary(results, different),
     )
     if different:
         raise Exit(DIFFERENT)
+
+
+def _summary(results: list["Replayed"], different: int) -> str:
+    from decimal import Decimal
+
+    from flowbound.core.views import amount
+
+    calls = sum(result.model_calls for result in results)
+    credits = amount(sum((result.model_credits for result in results), Decimal(0)))
+    verdict = f"Different: {different}." if different else "No difference."
+    spent = f"Model calls made: {calls}, for {credits} credits." if calls else "No model was called."
+    return f"Replayed: {len(results)}. {verdict} {spent}"
 
 
 def _in_words(result: "Replayed") -> Iterator[str]:

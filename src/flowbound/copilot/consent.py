@@ -11,8 +11,8 @@ from flowbound.workspace.scratch import Scratch
 
 Agree = Callable[[list[FileChange]], Awaitable[bool]]
 
-# These start programs, or send keys to an address, so they count as code.
-_POWERFUL_KEYS = ("models", "repositories", "mcp_servers", "runner")
+# These start programs, send keys to an address, or set what the credit limit is worth. So they count as code.
+_POWERFUL_KEYS = ("models", "usd_per_credit", "repositories", "mcp_servers", "runner")
 
 
 class Declined(Exception):

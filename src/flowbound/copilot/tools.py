@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
+from tokenize import detect_encoding
 from typing import Any
 
 from flowbound.core.data import clip, compact, suggest
@@ -15,6 +16,7 @@ from flowbound.functions.signature import signature_of
 from flowbound.store import catalog, flows
 from flowbound.workspace.draft import Draft
 from flowbound.workspace.drawing import as_text
+from flowbound.workspace.saving import encoded_like
 from flowbound.workspace.scratch import Scratch
 from flowbound.workspace.trials import Trials
 
@@ -64,17 +66,27 @@ async def read_workspace(desk: Desk, path: str | None = None) -> str:
 
 async def write_file(desk: Desk, path: str, content: str) -> str:
     """Create or replace workspace.yml, agents/<name>.yml or functions/<module>.py. Give the whole file."""
-    desk.scratch.write(path, content.encode(errors="replace"))
+    encoded = encoded_like(desk.scratch.files.get(path, b""), content)
+    if path.endswith(".py") and not _runs_as_it_reads(encoded):
+        raise InvalidInput("A module must be UTF-8. Leave out its `coding` line.")
+    desk.scratch.write(path, encoded)
     return f"Wrote {path}."
+
+
+def _runs_as_it_reads(source: bytes) -> bool:
+    """Under another encoding, what a person reads as a comment can be code."""
+    try:
+        return detect_encoding(iter(source.splitlines(keepends=True)).__next__)[0].startswith("utf-8")
+    except SyntaxError:
+        return False
 
 
 async def edit_file(desk: Desk, path: str, old: str, new: str) -> str:
     """Replace a passage that occurs once in a file, and keep the rest."""
-    text = desk.scratch.read(path).replace("\r\n", "\n")
+    text, old, new = (each.replace("\r\n", "\n") for each in (desk.scratch.read(path), old, new))
     if (count := text.count(old)) != 1:
         raise InvalidInput(f"`old` must occur once in {path}, and it occurs {count} times.")
-    ending = "\r\n" if "\r\n" in desk.scratch.read(path) else "\n"
-    return await write_file(desk, path, text.replace(old, new).replace("\n", ending))
+    return await write_file(desk, path, text.replace(old, new))
 
 
 async def delete_file(desk: Desk, path: str) -> str:

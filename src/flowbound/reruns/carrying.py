@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from flowbound.core.conversations import SUMMONS
 from flowbound.core.flow import admission
 from flowbound.core.flow.details import Details, Raised, Request
-from flowbound.core.flow.outcomes import Arrival, Ask, Outcome
+from flowbound.core.flow.outcomes import Arrival, Ask, Call, Outcome
 from flowbound.core.flow.runs import stage_id
 from flowbound.core.flow.state import Approval, FlowRef, FlowState, Run
 from flowbound.core.flow.values import place_id, step_of
@@ -118,26 +118,39 @@ class Carrier:
     def _keep_conversation(self) -> None:
         """Every reply and call that ended well, and the failures that a model has heard of and gone on from."""
         outcomes = self.earlier.of_run(self.run.id)
-        attempts = {(at[1], int(at[2])): outcomes[at[0]] for at in map(_MODEL_STEP.fullmatch, outcomes) if at}
-        heard = tuple(f"{turn}:{number - 1}." for (turn, number), last in attempts.items() if not last.error)
+        # A round's last attempt comes last, so it is the one that stays.
+        rounds = {(at[1], int(at[2])): outcomes[at[0]] for at in map(_MODEL_STEP.fullmatch, outcomes) if at}
+        heard = tuple(f"{turn}:{number - 1}." for (turn, number), reply in rounds.items() if not reply.error)
+        for (turn, number), reply in rounds.items():
+            if not reply.error or turn.startswith(heard):
+                self._keep_round(turn, number, reply, is_heard=f"{turn}:{number}.".startswith(heard))
+        self._keep_or_redo(stage_id(self.run.id, "notify"), keep_failure=False)
 
-        def stands(step: str) -> bool:
-            return step in outcomes and (not outcomes[step].error or step.startswith(heard))
+    def _keep_round(self, turn: str, number: int, reply: Outcome, *, is_heard: bool) -> None:
+        self._copy(turn, turn, (2 * number, 2 * number + 1))
+        prepare, model = f"{turn}:{number}.prepare", f"{turn}:{number}.model1"
+        self._rows[prepare] = self._finished(prepare, self.earlier.outcomes[prepare])
+        calls = []
+        for call in reply.calls:
+            keep_failure = is_heard or self._may_have_written(reply, call)
+            is_kept = not call.member and self._keep_or_redo(call.id, keep_failure=keep_failure)
+            calls.append(call.model_copy(update={"cost": Decimal(0)}) if is_kept else call)
+        self._rows[model] = self._finished(model, reply).model_copy(update={"calls": tuple(calls)})
 
-        for (turn, number), last in attempts.items():
-            if last.error and not turn.startswith(heard):
-                continue
-            self._copy(turn, turn, (2 * number, 2 * number + 1))
-            prepare, model = f"{turn}:{number}.prepare", f"{turn}:{number}.model1"
-            self._rows[prepare] = self._finished(prepare, outcomes[prepare])
-            free = [call.model_copy(update={"cost": Decimal(0)}) if stands(call.id) else call for call in last.calls]
-            self._rows[model] = self._finished(model, last).model_copy(update={"calls": tuple(free)})
-        calls = [call.id for last in attempts.values() for call in last.calls if not call.member]
-        for step in (*calls, stage_id(self.run.id, "notify")):
-            if stands(step):
-                self._rows[step] = self._finished(step, outcomes[step])
-            else:
-                self._inherit_key(step)
+    def _keep_or_redo(self, step: str, *, keep_failure: bool) -> bool:
+        """Returns whether the step's outcome is kept."""
+        outcome = self.earlier.outcomes.get(step)
+        if outcome and (keep_failure or not outcome.error):
+            self._rows[step] = self._finished(step, outcome)
+            return True
+        self._inherit_key(step)
+        return False
+
+    def _may_have_written(self, reply: Outcome, call: Call) -> bool:
+        """An MCP server has no idempotency key by which to know a second try."""
+        version = self.release.versions.get((reply.details and reply.details.agent) or "")
+        tool = version.agent.tools.get(call.tool) if version else None
+        return bool(tool and tool.mcp and tool.writes is not False and not tool.attempts)
 
     def _keep_first_request(self) -> None:
         """A continuation's first request tells of a decision and a call that the new flow knows nothing of."""
@@ -195,9 +208,13 @@ class Carrier:
         return Outcome(error=outcome.error, final=outcome.final, asks=tuple(asks.values()), details=details)
 
     def _renewed(self, ask: Ask, step: str, number: int) -> Ask:
-        members = self.release.workspace.members
-        alert = tuple(name for name in ask.alert if name in members and members[name].notify)
-        return ask.model_copy(update={"id": place_id(self.flow.key, step, number, length=16), "alert": alert})
+        """The same request, put to those who may decide it today."""
+        workspace = self.release.workspace
+        tool = self.release.agent(ask.agent).tools.get(ask.held.tool) if ask.held else None
+        approvers = tool.approval.approvers if tool and tool.approval else ask.approvers
+        alert = tuple(name for name in workspace.deciders(approvers) if workspace.members[name].notify)
+        new_id = place_id(self.flow.key, step, number, length=16)
+        return ask.model_copy(update={"id": new_id, "approvers": approvers, "alert": alert})
 
     def _inherit_key(self, step: str, row: str | None = None) -> None:
         """Under its old key, a step finds the effects that it has had, and outside services know its requests."""

@@ -12,7 +12,8 @@ from flowbound.errors import NotFound, Refused
 from flowbound.store import recordings, steps
 from flowbound.store.recordings import Recording
 
-_MARK = "retried:"
+RETRIED = "retried:"
+"""Begins the id of each row in a flow's ledger that names a retry of one of its runs."""
 
 
 def choose(connection: sa.Connection, workspace: str, flow_id: str, wanted: str | None) -> tuple[Recording, Run]:
@@ -46,15 +47,21 @@ def claim(connection: sa.Connection, earlier: Recording, run: Run, retry: FlowRe
     steps.finish(connection, earlier.ref.key, {_mark(run): Outcome(event=retry.key)}, now)
 
 
+def first_of(connection: sa.Connection, flow_key: str) -> Recording:
+    """The flow that a line of retries began from."""
+    flow = recordings.read(connection, flow_key)
+    while link := flow.ref.origin.link:
+        flow = recordings.read(connection, link.temporal_run_id)
+    return flow
+
+
 def family(connection: sa.Connection, flow_key: str) -> list[Recording]:
-    """The flow that retries began from, and all of them. A retry comes before the flow that it goes on from."""
-    found = [recordings.read(connection, flow_key)]
-    while link := found[0].ref.origin.link:
-        found = [recordings.read(connection, link.temporal_run_id)]
+    """The first flow and all of its retries, each after the flow that it goes on from."""
+    found = [first_of(connection, flow_key)]
     for flow in found:
-        marks = (outcome.event for step, outcome in flow.outcomes.items() if step.startswith(_MARK))
+        marks = (outcome.event for step, outcome in flow.outcomes.items() if step.startswith(RETRIED))
         found += (recordings.read(connection, key) for key in marks if key)
-    return found[::-1]
+    return found
 
 
 def _latest_try(connection: sa.Connection, earlier: Recording, run: Run) -> tuple[Recording, Run]:
@@ -77,4 +84,4 @@ def _is_unfinished(run: Run) -> bool:
 
 
 def _mark(run: Run) -> str:
-    return _MARK + run.id
+    return RETRIED + run.id

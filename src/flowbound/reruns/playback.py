@@ -16,6 +16,9 @@ from flowbound.core.release import Release
 from flowbound.core.views import Delivery
 from flowbound.store.recordings import Recording
 
+RECORDED = " (recorded)"
+"""Follows the model's name on a call that a replay answered from the record."""
+
 
 @dataclass(frozen=True)
 class Playback:

@@ -1,14 +1,16 @@
 """Running past flows against the draft, and reporting what differs."""
 
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
 
 from flowbound.core.conversations import Summons
 from flowbound.core.flow.machine import OPENING_STEP
-from flowbound.core.views import FlowSummary, View
+from flowbound.core.views import Amount, FlowSummary, View
 from flowbound.errors import InvalidInput, Refused
 from flowbound.reruns.comparing import Difference, differences
+from flowbound.reruns.playback import RECORDED
 from flowbound.store import flows, recordings
 from flowbound.workspace.draft import Draft
 from flowbound.workspace.trials import Trials
@@ -22,6 +24,10 @@ class Replayed(View):
     replay: str | None
     """The test flow, unless the draft could not even start it."""
     differences: list[Difference]
+    model_calls: int = 0
+    """Those that were really made, as the record had no reply to them."""
+    model_credits: Amount = Decimal(0)
+    """What those calls cost."""
 
 
 def why_not(flow: FlowSummary) -> str | None:
@@ -52,7 +58,15 @@ async def replay(trials: Trials, draft: Draft, flow_id: str) -> Replayed:
     except InvalidInput as error:
         refused = Difference(kind="flow", run=None, before="started", after=f"cannot start: {error}")
         return Replayed(flow=flow_id, origin=before.origin.name, replay=None, differences=[refused])
-    return Replayed(flow=flow_id, origin=before.origin.name, replay=after.id, differences=differences(before, after))
+    made = [call for run in after.runs for call in run.model_calls if not call.model.endswith(RECORDED)]
+    return Replayed(
+        flow=flow_id,
+        origin=before.origin.name,
+        replay=after.id,
+        differences=differences(before, after),
+        model_calls=len(made),
+        model_credits=sum((call.credits for call in made), Decimal(0)),
+    )
 
 
 def _origin(connection: sa.Connection, flow_key: str) -> dict[str, Any]:

@@ -52,6 +52,11 @@ def latest(connection: sa.Connection, workspace: str, flow_id: str) -> Recording
     return read(connection, flows.stored(connection, workspace, flow_id).ref.key)
 
 
+def has_steps(connection: sa.Connection, flow_key: str, prefix: str) -> bool:
+    steps = tables.steps.c
+    return bool(connection.scalar(sa.select(sa.exists().where(steps.flow == flow_key, steps.id.startswith(prefix)))))
+
+
 def transcript(connection: sa.Connection, flow_key: str, turn: str) -> dict[int, str]:
     """A turn's messages by position: a request at twice its round, and the reply after it."""
     kept = tables.transcripts.c

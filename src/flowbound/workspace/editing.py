@@ -16,7 +16,7 @@ from flowbound.workspace import yaml_edits
 from flowbound.workspace.document import Document
 from flowbound.workspace.folder import agent_files, read_bytes
 from flowbound.workspace.problems import Problem, WorkspaceError
-from flowbound.workspace.saving import EditConflict, FileChange, as_text, save
+from flowbound.workspace.saving import EditConflict, FileChange, as_text, encoded_like, save
 from flowbound.workspace.scratch import Scratch
 
 
@@ -66,7 +66,7 @@ class AgentFile:
         """Raises WorkspaceError with the mistakes that the edit would add. Those that are there already may stay."""
         if version != self.version:
             raise EditConflict(f"{self.path} has changed since you opened it, so nothing was written. Open it again.")
-        edited = yaml_edits.put(self.path, as_text(self.content), path, value).encode()
+        edited = encoded_like(self.content, yaml_edits.put(self.path, as_text(self.content), path, value))
         scratch = Scratch(self.folder)
         before = {(problem.file, problem.message) for problem in _mistakes(scratch, live)}
         scratch.write(self.path, edited)

@@ -1,5 +1,6 @@
 """Writing to the draft's files without overwriting what somebody else has saved meanwhile."""
 
+import codecs
 import difflib
 import fcntl
 import re
@@ -16,6 +17,12 @@ from flowbound.workspace.folder import MAX_FILE_BYTES, agent_files, function_sou
 _DRAFT_FILE = re.compile(r"workspace\.ya?ml|agents/[^./\\\0][^/\\\0]{0,63}\.(?i:ya?ml)|functions(/\w{1,64}){1,8}\.py")
 # Control characters, and marks that reorder a line, could make code read as something that it is not.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ENCODINGS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    b"": "utf-8",
+}
 
 
 class EditConflict(Refused):
@@ -36,7 +43,20 @@ class FileChange:
 
 
 def as_text(content: bytes) -> str:
-    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    mark = _byte_order_mark(content)
+    return content.removeprefix(mark).decode(_ENCODINGS[mark], "replace")
+
+
+def encoded_like(original: bytes, text: str) -> bytes:
+    """`text` with the byte order mark, encoding and line ends of the file that it replaces."""
+    mark = _byte_order_mark(original)
+    if "\r\n" in as_text(original) and "\r" not in text:
+        text = text.replace("\n", "\r\n")
+    return mark + text.removeprefix("\ufeff").encode(_ENCODINGS[mark], "replace")
+
+
+def _byte_order_mark(content: bytes) -> bytes:
+    return next(mark for mark in _ENCODINGS if content.startswith(mark))
 
 
 def unified_diff(path: str, before: str | None, after: str | None) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from flowbound.activities.reruns import replays, retries
+from flowbound.activities.reruns import joins, replays, retries
 from flowbound.activities.work import Handler, Work
 from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome
@@ -25,11 +25,12 @@ class Linked:
 
     def aware(self, handler: Handler) -> Handler:
         async def perform(work: Work) -> Outcome:
-            if (link := work.flow.origin.link) is None:
-                return await handler.perform(work)
-            if link.kind == "retry":
-                return await retries.perform(handler, work, link)
-            return await replays.perform(handler, work, await self._playback(work, link))
+            link = work.flow.origin.link
+            if link and link.kind == "replay":
+                return await replays.perform(handler, work, await self._playback(work, link))
+            if work.step.kind == "join":
+                return await joins.perform(handler, work)
+            return await (retries.perform(handler, work, link) if link else handler.perform(work))
 
         return replace(handler, perform=perform)
 
@@ -50,7 +51,11 @@ def open_replay(
     if origin.kind == "message":
         # Who answers a message depends on how its conversation stood at the time.
         opened = playback.verbatim(draft, playback.earlier.outcomes[OPENING_STEP])
-    return flow.model_copy(update={"origin": origin}), playback.as_then(draft, opened)
+    # What an admin has set since, on the page, is no change of the draft's.
+    then = dict(playback.release.workspace.limits)
+    changed = {name: value for name, value in draft.workspace.limits if value != then[name]}
+    limits = playback.earlier.ref.limits.model_copy(update=changed)
+    return flow.model_copy(update={"origin": origin, "limits": limits}), playback.as_then(draft, opened)
 
 
 def _playback_of(connection: sa.Connection, flow_key: str) -> Playback:

@@ -16,7 +16,7 @@ from flowbound.core.flow.outcomes import Outcome
 from flowbound.errors import FlowboundError
 from flowbound.models.gateway import Answer, Gateway, ModelFailure, Prompt
 from flowbound.models.pricing import Tokens, cost
-from flowbound.reruns.playback import Playback
+from flowbound.reruns.playback import RECORDED, Playback
 from flowbound.store import recordings
 
 _IDENTITY = {"provider", "model", "base_url", "max_output_tokens"}
@@ -25,8 +25,12 @@ _IDENTITY = {"provider", "model", "base_url", "max_output_tokens"}
 async def call(handler: Handler, work: Work, playback: Playback) -> Outcome:
     """The step is done as ever, so the draft decides which of the reply's calls are valid and which are held."""
     services = copy.copy(work.services)
-    services.gateway = _Recorded(work, playback)
-    return await handler.perform(replace(work, services=services))
+    services.gateway = gateway = _Recorded(work, playback)
+    outcome = await handler.perform(replace(work, services=services))
+    if not (gateway.has_reused and outcome.details and (usage := outcome.details.usage)):
+        return outcome
+    details = outcome.details.model_copy(update={"usage": usage.model_copy(update={"model": usage.model + RECORDED})})
+    return outcome.model_copy(update={"details": details})
 
 
 class _Recorded(Gateway):
@@ -34,6 +38,7 @@ class _Recorded(Gateway):
         super().__init__()
         self._work, self._playback = work, playback
         self._then = replace(work, release=playback.release)
+        self.has_reused = False
 
     async def ask(self, model: Model, prompt: Prompt, usd_per_credit: Decimal) -> Answer:
         work, earlier = self._work, self._playback.earlier
@@ -43,6 +48,7 @@ class _Recorded(Gateway):
             asked = [each for position, some in by_position.items() if position <= 2 * work.turn.round for each in some]
             then = await self._prompt_then(asked) if asked else None
             if then and _request(prompts.model_of(self._then), then) == _request(model, prompt):
+                self.has_reused = True
                 reply = by_position.get(2 * work.turn.round + 1, [])
                 return self._answer(earlier.outcomes[step], reply, model, usd_per_credit)
         return await work.services.gateway.ask(model, prompt, usd_per_credit)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from flowbound.activities.announcements import ending
 from flowbound.activities.functions import Invocation, run_functions
+from flowbound.activities.toolbox import offered
 from flowbound.activities.work import Handler, Work
 from flowbound.core import subscriptions
 from flowbound.core.flow.machine import OPENING_STEP
@@ -33,14 +33,14 @@ def open_retry(connection: sa.Connection, release: Release, flow: FlowRef, start
 
 
 async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
-    if work.step.kind == "join":
-        return await _join(handler, work, link)
     if work.job.run is None or link.run not in (work.run.id, work.run.parent):
         return await handler.perform(work)
     key, kept = carrying.inherited_key(work.run, work.step.id), carrying.kept_functions(work.run.id)
     found = await work.read(steps.entries, work.flow.key, [key, kept])
     if inherited := found[key].outcome:
         work.inherited_key = inherited.event
+        if work.step.kind == "tool" and work.step.turn and not await _may_still_call(work):
+            return work.failed("Not made: this tool's rules have changed since you asked. Call it again if you may.")
     earlier = found[kept].outcome
     if work.step.kind not in ("functions", "quick") or not (earlier and earlier.details):
         return await handler.perform(work)
@@ -50,17 +50,9 @@ async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
     return await run_functions(work, invocation, has_checked=True)
 
 
-async def _join(handler: Handler, work: Work, link: Link) -> Outcome:
-    """A join runs once for a chain. If it has yet to, it also hears of the runs that ended in its other flows."""
-    family = await work.read(choosing.family, link.temporal_run_id)
-    if any(run.name == work.step.name and run.status != "skipped" for flow in family for run in flow.runs.values()):
-        return Outcome()
-    outcome = await handler.perform(work)
-    if outcome.details:
-        endings = outcome.details.raised[0].data
-        for flow in family:
-            told = {step: each.details for step, each in flow.outcomes.items() if each.details}
-            for run in reversed(flow.runs.values()):
-                if run.ended_at and endings.get(run.name, {}).get("status") == "not_run":
-                    endings[run.name] = ending(run, told)
-    return outcome
+async def _may_still_call(work: Work) -> bool:
+    """The call was let through under the earlier flow's rules. Today's may forbid it, or want it approved."""
+    (asked,) = (await work.earlier(work.turn.last)).values()
+    arguments = next(call.arguments for call in asked.calls if call.id == work.step.id)
+    offer = (await offered(work)).get(work.step.name or "")
+    return offer is not None and offer.policy_for(offer.validate(arguments)) is None
