@@ -180,12 +180,13 @@ async def test_a_slot_left_by_a_completed_flow_is_freed(desk):
     assert await desk.stored(done.id) == done
 
 
-async def test_a_missing_namespace_is_not_taken_for_deleted_workflows(desk):
+async def test_a_wrong_namespace_is_not_taken_for_deleted_workflows(desk):
     waiting = await desk.run("desk.ask")
-    elsewhere = Client(**desk.temporal.config() | {"namespace": "no-such-namespace"})
 
-    with pytest.raises(Exception, match="not found"):
-        await Sweep(elsewhere, desk.database, desk.name).everything()
+    for namespace, error in {"no-such-namespace": "not found", "temporal-system": "in namespace `default`"}.items():
+        elsewhere = Client(**desk.temporal.config() | {"namespace": namespace})
+        with pytest.raises(Exception, match=error):
+            await Sweep(elsewhere, desk.database, desk.name).everything()
 
     assert await desk.stored(waiting.id) == waiting
 

@@ -49,6 +49,7 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
         origin=arriving.origin_of(start) if is_message else origin,
         limits=FlowLimits(**limits | {"credits": min(limits["credits"], start.max_credits or limits["credits"])}),
         started_at=opening.started_at,
+        namespace=services.temporal.namespace,
         test=start.test,
         only=start.only or (start.test and is_message and not start.replay),
     )

@@ -12,6 +12,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.activities.services import wake
 from flowbound.core import names
+from flowbound.errors import Unavailable
+from flowbound.store import flows as stored_flows
 from flowbound.store.database import Database
 from flowbound.upkeep import closing, suspects
 from flowbound.upkeep.closing import End
@@ -72,6 +74,10 @@ class Sweep:
         """None while the flow has a running workflow, which after a reset or continue-as-new is a later run."""
         latest = await self._described(flow.id)
         if latest is None:
+            home = (await self._database.read(stored_flows.by_key, flow.key)).ref.namespace
+            if home != self._temporal.namespace:
+                # One worker with a wrong setting must not stop every open flow.
+                raise Unavailable(f"Open flows are in namespace `{home}`, and this worker is not. Check its settings.")
             return End("was deleted", datetime.now(UTC))
         if not await self._belongs_to(flow, latest):
             return End("ended, and its id was used again", latest.start_time)

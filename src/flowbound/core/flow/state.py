@@ -55,6 +55,7 @@ class FlowRef(Value):
     started_at: datetime
     test: bool = False
     only: bool = False
+    namespace: str = "default"
 
     @property
     def deadline(self) -> datetime:
