@@ -5,6 +5,7 @@ from typing import Any
 
 from flowbound.core.builtins import BUILTIN_EVENTS
 from flowbound.core.data import compact, dig
+from flowbound.core.definitions.automation import DEFAULT_ROUNDS
 from flowbound.core.fields import Field
 from flowbound.core.flow.details import Raised
 from flowbound.core.flow.outcomes import Arrival
@@ -68,7 +69,12 @@ def why_off(release: Release, flow: FlowRef, target: str, pauses: Mapping[str, s
 
 
 def plans(release: Release) -> dict[str, Plan]:
-    result = {}
+    """By automation, and by agent where its turns in a conversation differ from the default."""
+    result = {
+        name: Plan(rounds=version.agent.max_rounds)
+        for name, version in release.versions.items()
+        if version.agent.max_rounds != DEFAULT_ROUNDS
+    }
     for name, automation in release.automations.items():
         functions = [function for function in (automation.check, automation.action) if function]
         stages: dict[Stage, object] = {

@@ -145,8 +145,10 @@ def _save_totals(connection: sa.Connection, ref: FlowRef, totals: Totals, revisi
     body = StoredFlow(ref=ref, totals=totals).encode()
     row = shared | {"key": ref.key, "id": ref.id, "revision": revision, "ended_at": totals.ended_at, "body": body}
     written = connection.execute(_overwrite_older(connection.dialect.name, tables.flows), row).rowcount
+    # A replay shows the credits of the flow that it repeats, and they must not be counted twice.
+    scale = 0 if ref.origin.link and ref.origin.link.kind == "replay" else 1_000_000
     agents: Sequence[dict[str, Any]] = [
-        shared | {"flow": ref.key, "agent": agent, "microcredits": int(credits * 1_000_000)}
+        shared | {"flow": ref.key, "agent": agent, "microcredits": int(credits * scale)}
         for agent, credits in sorted(totals.by_agent.items())
     ]
     if written and agents:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator
 
-from flowbound.core.definitions.automation import Automation
+from flowbound.core.definitions.automation import DEFAULT_ROUNDS, Automation
 from flowbound.core.definitions.base import (
     Attempts,
     Credits,
@@ -108,6 +108,8 @@ class Agent(Definition):
     """Servers that its `tools` may come from."""
     channels: dict[Name, Channel] = {}
     automations: dict[Name, Automation] = {}
+    max_rounds: int = pydantic.Field(DEFAULT_ROUNDS, ge=1, le=200)
+    """The most model calls in one of its turns in a space or with a customer."""
     files: Literal["none", "read", "write"] = "write"
     """What its model may do with the files of a space."""
     shell: Annotated[Shell | None, BeforeValidator(_settings_or_flag, json_schema_input_type=bool | Shell)] = None
