@@ -44,6 +44,10 @@ class Invocation:
         self._cleanup.close()
         sys.stdout.flush()
 
+    @property
+    def has_draft(self) -> bool:
+        return any(self.folder.glob("workspace.y*ml"))
+
     @cached_property
     def settings(self) -> Settings:
         from flowbound.settings import Settings
@@ -66,7 +70,7 @@ class Invocation:
         from flowbound.workspace.folder import settings_file
 
         if self.settings.database_url == local_database(self.folder):
-            if self.settings.workspace_name and not any(self.folder.glob("workspace.y*ml")):
+            if self.settings.workspace_name and not self.has_draft:
                 raise InvalidInput("With no workspace folder, FLOWBOUND_DATABASE_URL must say where the store is.")
             settings_file(self.folder)  # no database is made in a folder that is no workspace
         database = Database.open(self.settings)

@@ -123,6 +123,6 @@ async def _services(call: Invocation, *, lazy: bool = False, metrics: bool = Fal
     from flowbound.dev.services import Services
 
     logs.configure(call.settings, metrics=metrics)
-    flows = FlowClient(await call.temporal(lazy=lazy), call.workspace)
-    folder = call.folder if any(call.folder.glob("workspace.y*ml")) else None
-    return Services(call.workspace, call.database, flows, call.settings, folder)
+    workspace, database = call.workspace, call.database
+    flows = FlowClient(await call.temporal(lazy=lazy), workspace)
+    return Services(workspace, database, flows, call.settings, call.folder if call.has_draft else None)
