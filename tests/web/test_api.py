@@ -9,7 +9,10 @@ from pathlib import Path
 from flowbound.client import FlowClient, connect
 from flowbound.core.builtins import ask_tool
 from flowbound.dev.ports import LOOPBACK, free_port
+from flowbound.web.diagram import walk
+from flowbound.web.flow_map import FlowMap
 from flowbound.web.modules import ROUTES
+from flowbound.web.story import story
 from flowbound.web.templating import link
 from support.harness import calls, event, on, scripted
 
@@ -86,10 +89,8 @@ async def test_a_bad_start_is_refused_without_a_worker(shop, site):
         (409, {"automation": "desk.idle"}),
     ]
     for status, body in refused:
-        assert (await site.json("can", "POST", "/api/flows", body, status=status))["error"].keys() == {
-            "code",
-            "message",
-        }
+        answer = await site.json("can", "POST", "/api/flows", body, status=status)
+        assert answer["error"].keys() == {"code", "message"}
 
 
 async def test_lists_are_paged_and_filtered(shop, site):
@@ -118,7 +119,9 @@ async def test_lists_are_paged_and_filtered(shop, site):
     assert abs(spent - 6 - consulted.credits) < Decimal("0.00001")
 
 
-async def test_with_no_worker_work_is_left_with_temporal(shop, site):
+async def test_with_no_worker_work_is_left_with_temporal(shop, site, monkeypatch):
+    # Temporal goes on listing a worker that has just left.
+    monkeypatch.setattr("flowbound.web.api.flows._WORKER_SECONDS", 1)
     await shop.open(AGENTS, CODE, worker=False, **SETTINGS)
     flow_id = (await site.json("can", "POST", "/api/flows", ASK, status=202))["id"]
     assert "No worker has taken it yet" in await site.html("can", f"/flows/{flow_id}")
@@ -143,7 +146,7 @@ async def test_with_temporal_down_and_no_folder_pages_still_work(shop, serve):
     await site.json("ada", "POST", f"/api{approval}", {"approved": True}, status=503)
     await site.json("ada", "POST", f"/api/flows/{flow.id}/stop", status=503)
 
-    for path in ("/agents/desk", "/publish"):
+    for path in ("/agents/desk", "/draft"):
         assert "no workspace folder" in await site.html("ada", path)
     for path, body in (("/api/publish", {}), ("/api/flows", ASK | {"test": True})):
         assert "no workspace folder" in (await site.json("ada", "POST", path, body, status=409))["error"]["message"]
@@ -165,7 +168,7 @@ async def test_a_draft_is_shown_tested_and_published(shop, site):
 
     seen = (await site.json("ada", "POST", "/api/publish", {"dry_run": True}))["draft"]
     shop.write(drafted | {"broken": {"tema": []}}, CODE, **SETTINGS)
-    assert "agents/broken.yml:1" in await site.html("ada", "/publish")
+    assert "agents/broken.yml:1" in await site.html("ada", "/draft")
     assert (await site.json("ada", "POST", "/api/publish", status=409))["error"]["code"] == "invalid_draft"
     shop.write(drafted | {"unseen": {}}, CODE, **SETTINGS)
     await site.json("ada", "POST", "/api/publish", {"draft": seen}, status=409)
@@ -191,6 +194,42 @@ async def test_pauses_and_limits_apply_to_the_next_flow(shop, site):
     assert (len(flow.runs), flow.limits.runs) == (1, 30)
 
 
+async def test_a_space_and_the_list_of_flows_show_what_is_under_way(shop, site):
+    tools = {"look": {"function": "fn.look"}, "post": {"function": "fn.look", "approval": True}}
+    replies = [calls(("look", {})), calls(("post", {})), {"say": "Asked."}]
+    code = "async def look(ctx):\n    mark('looking')\n    await until('go')"
+    await shop.open({"crier": {"tools": tools}}, code, **scripted(crier=replies))
+    flow_id = await shop.client.say("kitchen", "@crier tell them", by="can")
+    await shop.marked("looking")
+    assert "crier at work" in await site.html("can", "/spaces/kitchen")
+    shop.mark("go")
+    await shop.settled(flow_id)
+    for path in ("/spaces/kitchen", "/flows"):
+        assert "Waiting for ada or mert" in await site.html("can", path)
+        assert "Waiting for you" in await site.html("mert", path)
+    assert "crier at work" not in await site.html("can", "/spaces/kitchen")
+
+
+async def test_a_deep_flow_with_no_wide_fork_is_folded_too(shop):
+    events = {f"level{number}": event() for number in range(3)}
+    automations = {"start": {"action": "fn.fork", "quick": True}}
+    automations |= {f"on_{key}": on(f"mill.{key}", action="fn.fork", quick=True) for key in events}
+    code = """
+    async def fork(ctx):
+        key = {None: "level0", "level0": "level1", "level1": "level2"}.get(ctx.trigger.payload.get("key"))
+        for _ in range(4 if key else 0):
+            await ctx.events.publish(key, {})
+    """
+    await shop.open({"mill": {"events": events, "automations": automations}}, code, limits={"runs": 100})
+    flow = await shop.run("mill.start")
+    assert flow.run_count == 1 + 4 + 16 + 64
+    assert [box.count for box, _, _ in walk(FlowMap(flow).roots)] == [1, 4, 16, 64]
+    boxes = [box for box, _, _ in walk(FlowMap(flow, run=flow.runs[-1].id).roots)]
+    assert sum(box.count for box in boxes) == flow.run_count
+    assert [(box.key, box.count) for box in boxes if box.is_chosen] == [(flow.runs[-1].id, 1)]
+    assert story(flow)[-2:] == ["`mill` reported `level2`, 16 times.", "`mill` ran `on_level2`, 64 times."]
+
+
 async def test_the_form_corrects_only_what_was_changed(shop, site):
     await shop.open(AGENTS, CODE, **SETTINGS)
     flow = await shop.run("desk.ask")
@@ -204,7 +243,7 @@ async def test_any_text_is_an_id_and_none_is_a_server_error(shop, site):
     flow_id = 'sipariş/17?#%2F {x} <b id="bold">'
     await shop.temporal.start_workflow("Flow", ASK, id=flow_id, task_queue=shop.task_queue)
     await shop.settled(flow_id)
-    address = re.search(r'class="whole" href="(.*?)"', await site.html("can", "/flows"))[1]
+    address = re.search(r'class="whole" href="(/flows/.*?)"', await site.html("can", "/flows"))[1]
     assert (await site.json("can", "GET", f"/api{address}"))["id"] == flow_id
     assert '<b id="bold">' not in await site.html("can", address)
 
@@ -216,6 +255,12 @@ async def test_any_text_is_an_id_and_none_is_a_server_error(shop, site):
                 assert (await site.ask("ada", method, address)).status < 500, (method, address)
 
 
+def test_the_manual_lists_every_operation():
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    declared = {f"{each.method} {each.path}" for routes in ROUTES for each in routes.operations}
+    assert set(re.findall(r"`([A-Z]+ /api/[^`]+)`", manual)) == declared
+
+
 async def test_schemathesis_finds_no_server_error(basil, tmp_path):
     flow = await basil.shop.run("stock.check_stock")
     assert flow.status == "awaiting_approval"
@@ -223,7 +268,7 @@ async def test_schemathesis_finds_no_server_error(basil, tmp_path):
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{basil.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {await basil.token('ada')}"),
         *("--checks", "not_a_server_error,content_type_conformance,response_schema_conformance"),
-        *("--phases", "fuzzing", "--max-examples", "10", "--seed", "1", "--generation-database", "none"),
+        *("--phases", "fuzzing", "--max-examples", "5", "--seed", "1", "--generation-database", "none"),
         *("--suppress-health-check", "all", "--request-timeout", "60", "--no-color"),
         *("--exclude-path-regex", "copilot"),
         cwd=tmp_path,

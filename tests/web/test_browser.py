@@ -33,6 +33,7 @@ async def test_the_basil_story_from_run_now_to_completed(basil, visit):
 
     # The first page was never loaded again.
     await expect(desk.locator("#standing")).to_contain_text("Completed")
+    await expect(desk.locator("#story")).to_contain_text("mert approved it, with corrections.")
     await expect(desk.locator(".chosen:visible")).to_contain_text("A little less.")
     await expect(desk.locator(".chosen:visible details")).to_have_attribute("open", "")
     await expect(desk.locator(".across text")).to_have_text(["Run now", "stock_low", "asks", "approved"])
@@ -48,7 +49,7 @@ async def test_every_page_passes_axe_and_fits_a_phone(basil, visit):
         *("/flows", f"/flows/{flow.id}", f"/flows/{flow.id}/calls/{flow.runs[0].team_calls[0].id}", "/flows/none"),
         *("/approvals", f"/approvals/{flow.approvals[0].id}", "/agents", "/agents/stock", "/agents/sales/inbox"),
         *("/agents/main/automations/propose/runs", "/records", "/records/campaign", "/spaces", "/spaces/kitchen"),
-        *("/credits", "/limits", "/publish", "/sign-in"),
+        *("/credits", "/limits", "/draft", "/sign-in"),
     ]
     page, axe, findings = await visit(basil, "ada", "/limits"), Axe(), []
     for path in paths:
@@ -97,6 +98,7 @@ async def test_a_flow_stopped_at_500_runs_says_why_and_stays_small(shop, site, v
     await expect(page.locator(".gauge.bad")).to_contain_text("500 of 500")
     assert await page.locator(".across .box").count() < 10
     assert await page.locator("*").count() < 2000
+    await expect(page.locator(".timeline li", has_text="mill reported second")).to_contain_text("×100")
     await page.locator(".across .box.skipped").click()
     await expect(page.locator(".chosen:visible h2")).to_have_text("11 runs in this box")
     await page.locator(".chosen:visible a").last.click()

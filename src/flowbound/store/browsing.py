@@ -1,6 +1,6 @@
 """What the pages and the API ask of the read model: a page of something at a time, and sums."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -12,7 +12,16 @@ import sqlalchemy as sa
 from flowbound.core.flow import render
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import Run
-from flowbound.core.views import Amount, ApprovalStatus, ApprovalView, RunStatus, SkipReason, TeamCallView, View
+from flowbound.core.views import (
+    Amount,
+    ApprovalStatus,
+    ApprovalView,
+    FlowView,
+    RunStatus,
+    SkipReason,
+    TeamCallView,
+    View,
+)
 from flowbound.store import flows, records, tables
 
 Place = tuple[datetime, str]
@@ -61,9 +70,18 @@ def version(connection: sa.Connection, workspace: str, flow_id: str) -> str:
     return ".".join(map(str, connection.execute(query.order_by(flow.started_at.desc()).limit(1)).first() or ()))
 
 
+def open_flows(connection: sa.Connection, workspace: str, among: Collection[str]) -> list[FlowView]:
+    """Those that have not ended, oldest first."""
+    flow = tables.flows.c
+    query = sa.select(flow.id).filter_by(workspace=workspace, ended_at=None).where(flow.id.in_(among))
+    ids = connection.scalars(query.order_by(flow.started_at)).all()
+    return [flows.get(connection, workspace, flow_id) for flow_id in ids]
+
+
 def pending_approvals(connection: sa.Connection, workspace: str) -> int:
-    query = sa.select(sa.func.count()).select_from(tables.approvals).filter_by(workspace=workspace, status="pending")
-    return connection.scalar(query) or 0
+    """Counts no further than 100, since every page asks."""
+    pending = sa.select(tables.approvals.c.status).filter_by(workspace=workspace, status="pending").limit(100)
+    return connection.scalar(sa.select(sa.func.count()).select_from(pending.subquery())) or 0
 
 
 def approvals(

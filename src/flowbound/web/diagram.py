@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from flowbound.core.data import clip
 
-WIDTH, HEIGHT, CHIP_HEIGHT = 184, 76, 28
+WIDTH, HEIGHT, CHIP_HEIGHT = 200, 76, 28
 _MARGIN, _ROW_GAP, _CHIP_GAP, _INDENT, _BEND = 8, 20, 6, 22, 12
 _PHONE_WIDTH, _LABEL_HEIGHT = 320, 20
 _LONGEST_LABEL, _LETTER_WIDTH = 22, 6.8

@@ -7,10 +7,12 @@ from decimal import Decimal
 
 from flowbound.core.views import ApprovalView, FlowView, RunView
 from flowbound.web import words
-from flowbound.web.diagram import Box, Chip
+from flowbound.web.diagram import Box, Chip, walk
 from flowbound.web.templating import link
 
-MAX_SIBLINGS = 6
+_MAX_BOXES = 40
+# Ever harder folds, until a flow fits: how many siblings stay unfolded, and how many kinds of them stay apart.
+_FOLDS = ((6, 6), (1, 6), (1, 2), (1, 1))
 _MAX_CHIPS = 3
 _HOPS = {"wake": "mentions", "send_to_agent": "sends", "ask_agent": "asks", "delegate_task": "delegates"}
 
@@ -39,13 +41,18 @@ class FlowMap:
         """What is in the chosen folded box."""
         self._box_of: dict[str, str] = {}
         self._joins: list[tuple[Box, list[str]]] = []
-        self.roots = self._boxes(_tree(flow))
+        tree = _tree(flow)
+        for fold in _FOLDS:
+            self.group, self._joins = [], []
+            self.roots = self._boxes(tree, *fold)
+            if len([*walk(self.roots)]) <= _MAX_BOXES:
+                break
         if not (self.run or self.group):  # the group has since become too small to fold
             self.run = next((each for each in flow.runs if each.id == group), None) or _most_telling(flow)
         for box, awaited in self._joins:
             box.also_from = [(key, "after") for key in dict.fromkeys(map(self._box_of.get, awaited)) if key]
 
-    def _boxes(self, siblings: Sequence[_Node]) -> list[Box]:
+    def _boxes(self, siblings: Sequence[_Node], most: int, most_kinds: int) -> list[Box]:
         apart = next((node for node in siblings if self._asked_for and node.holds(self._asked_for.id)), None)
 
         def grouped(key: Callable[[_Node], Hashable]) -> list[list[_Node]]:
@@ -55,11 +62,14 @@ class FlowMap:
             return list(groups.values())
 
         groups = grouped(lambda node: node)
-        if len(groups) > MAX_SIBLINGS:
+        if len(groups) > most:
             groups = grouped(lambda node: (node.name, node.hop, node.item.status))
-        if len(groups) > MAX_SIBLINGS:
+        if len(groups) > most_kinds:
             groups = grouped(lambda node: (type(node.item), node.item.status))
-        return [self._box(nodes) for nodes in groups]
+        boxes = [self._box(nodes) for nodes in groups]
+        for box, nodes in zip(boxes, groups, strict=True):
+            box.children = self._boxes([child for node in nodes for child in node.children], most, most_kinds)
+        return boxes
 
     def _box(self, nodes: list[_Node]) -> Box:
         first, items = nodes[0], [node.item for node in nodes]
@@ -70,7 +80,6 @@ class FlowMap:
         self._box_of |= {item.id: box.key for item in items}
         if isinstance(first.item, RunView) and first.item.after:
             self._joins.append((box, [each for each in first.item.after if each != first.item.parent]))
-        box.children = self._boxes([child for node in nodes for child in node.children])
         return box
 
     def _run_box(self, run: RunView) -> Box:
@@ -100,18 +109,19 @@ class FlowMap:
             box.title = words.listing((run.agent for run in runs), most=2)
             box.subtitle = words.listing((run.automation or "replies" for run in runs), most=2)
         else:
-            box.subtitle = words.count(len(items), "request")
+            box.title, box.subtitle = "Approval", words.count(len(items), "request")
         if not self.run and any(item.id == self._group for item in items):
             box.is_chosen, self.group = True, items
 
 
 def _approval_box(approval: ApprovalView) -> Box:
     href, note = link("approvals", approval.id), f"by {approval.by}" if approval.by else ""
-    return Box(approval.id, "Approval", approval.title, href, "", approval.status, note, kind="approval")
+    title = "Approval" if approval.data == approval.requested else "Approval, corrected"
+    return Box(approval.id, title, approval.title, href, "", approval.status, note, kind="approval")
 
 
 def _cost(credits: Decimal) -> str:
-    return f"{words.credits(credits)} cr" if credits else ""
+    return words.cost(credits) if credits else ""
 
 
 def _most_telling(flow: FlowView) -> RunView | None:
@@ -138,17 +148,19 @@ def _tree(flow: FlowView) -> list[_Node]:
         node = nodes[run.id] = _Node(run, hop)
         (parent.children if parent else roots).append(node)
         causes |= _consequences(node, run)
-        # A held call's continuation is made at the decision, so continuations come in the order of decisions.
-        held = [
-            (each.item.decided_at, each)
-            for each in node.children
-            if isinstance(each.item, ApprovalView)
-            and each.item.tool
-            and each.item.status != "expired"
-            and each.item.decided_at
-        ]
-        uncontinued[run.id] = [each for _, each in sorted(held, key=lambda pair: pair[0])]
+        uncontinued[run.id] = _decided_calls(node)
     return roots
+
+
+def _decided_calls(node: _Node) -> list[_Node]:
+    """A held call's continuation is made at the decision, so continuations come in the order of decisions."""
+    decided = {
+        child: child.item.decided_at
+        for child in node.children
+        if isinstance(child.item, ApprovalView) and child.item.tool and child.item.status != "expired"
+        if child.item.decided_at
+    }
+    return sorted(decided, key=decided.__getitem__)
 
 
 def _consequences(node: _Node, run: RunView) -> dict[str, tuple[_Node, str]]:

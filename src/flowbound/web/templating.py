@@ -63,13 +63,10 @@ TEMPLATES = web.AppKey("templates", Templates)
 async def render(request: web.Request, template: str, status: int, values: Mapping[str, Any]) -> web.Response:
     shared = {"request": request, "workspace": request.app[SITE].workspace, "visit": None, "now": datetime.now(UTC)}
 
+    environment = request.app[TEMPLATES].environment
+
     def html() -> bytes:
-        return (
-            request.app[TEMPLATES]
-            .environment.get_template(template)
-            .render({**shared, **values})
-            .encode(errors="replace")
-        )
+        return environment.get_template(template).render({**shared, **values}).encode(errors="replace")
 
     # In a thread, since under `dev` the worker shares this event loop.
     return web.Response(body=await asyncio.to_thread(html), status=status, content_type="text/html", charset="utf-8")

@@ -1,7 +1,8 @@
 """All that a flow did, in order."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from flowbound.core.views import FlowView, MessageView, RunView
@@ -19,6 +20,7 @@ class Entry:
     href: str | None = None
     until: datetime | None = None
     """Set for what takes time."""
+    times: int = 1
 
 
 def timeline(flow: FlowView, now: datetime) -> list[Entry]:
@@ -31,6 +33,20 @@ def timeline(flow: FlowView, now: datetime) -> list[Entry]:
         text = f"A decision by `{refusal.by or 'nobody known'}` changed nothing"
         blocks.append([Entry(refusal.at, "approval", text, "refused")])
     return [entry for block in sorted(blocks, key=lambda block: block[0].at) for entry in block]
+
+
+def folded(entries: Iterable[Entry]) -> list[Entry]:
+    """What happened more than once is one entry, from the first time to the last. It links to the first."""
+    alike = defaultdict(list)
+    run = None
+    for entry in entries:
+        run = (entry.text, entry.status) if entry.kind == "run" else run
+        alike[run, entry.kind, entry.text, entry.status].append(entry)
+    places = {run: place for place, run in enumerate(dict.fromkeys(key[0] for key in alike))}
+    return [
+        replace(same[0], times=len(same), until=max((each.until for each in same if each.until), default=None))
+        for _, same in sorted(alike.items(), key=lambda pair: places[pair[0][0]])
+    ]
 
 
 def event_link(agent: str | None, key: str) -> str | None:

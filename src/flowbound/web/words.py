@@ -1,14 +1,14 @@
-"""A flow in plain words, for someone who has never heard of steps, subscribers or Temporal."""
+"""Statuses, amounts, times and reasons in plain words, for someone who has never heard of Temporal."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import timedelta
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from flowbound.core.data import clip
+from cronsim import CronSim
+
 from flowbound.core.definitions.automation import Trigger
 from flowbound.core.rules import Rule
-from flowbound.core.views import Delivery, EventView, FlowSummary, FlowView, Origin, RunView, amount
+from flowbound.core.views import Delivery, FlowSummary, Origin, RunView, amount
 
 # How each status looks, and what it is called where that is not its own name.
 TONES = {
@@ -43,7 +43,6 @@ NOTICES = {
     "published": "Published. New flows use these versions.",
     "limits": "Saved. New flows get these limits.",
 }
-_SENTENCES = 6
 
 
 def label(status: str) -> str:
@@ -101,12 +100,8 @@ def origin_kind(origin: Origin) -> str:
 
 
 def origin(flow: FlowSummary) -> str:
-    by = "a customer" if flow.origin.customer else flow.origin.by
-    return (
-        f"{origin_kind(flow.origin)} {'from' if flow.origin.kind == 'message' else 'by'} {by}"
-        if by
-        else origin_kind(flow.origin)
-    )
+    kind, by = origin_kind(flow.origin), "a customer" if flow.origin.customer else flow.origin.by
+    return f"{kind} {'from' if flow.origin.kind == 'message' else 'by'} {by}" if by else kind
 
 
 def run_name(run: RunView) -> str:
@@ -126,9 +121,9 @@ def why_stopped(flow: FlowSummary) -> str:
 def why_skipped(reason: str | None, flow: FlowSummary | None = None) -> str:
     if reason in _SKIPS:
         return _SKIPS[reason]
-    return (
-        f"The flow was stopped. {why_stopped(flow)}" if flow and flow.stop_reason else "The flow had reached a limit."
-    )
+    if flow and flow.stop_reason:
+        return f"The flow was stopped. {why_stopped(flow)}"
+    return "The flow had reached a limit."
 
 
 def why_not_started(delivery: Delivery, flow: FlowSummary) -> str:
@@ -146,63 +141,8 @@ def rule(one: Rule) -> str:
 
 def trigger(one: Trigger, timezone: str) -> str:
     if one.schedule:
-        return f"On the schedule `{one.schedule}` ({one.timezone or timezone})"
+        return f"{CronSim(one.schedule, datetime.now(UTC)).explain()} ({one.timezone or timezone}) `{one.schedule}`"
     if one.after:
         return f"After {listing((f'`{name}`' for name in one.after), most=20)}"
     start = "On a webhook" if one.webhook else f"On the event `{one.event}`"
     return f"{start}, if {' and '.join(map(rule, one.rules))}" if one.rules else start
-
-
-def story(flow: FlowView) -> list[str]:
-    """What happened, in a few sentences. Runs that did the same are told once."""
-    told = Counter(sentence for run in flow.runs for sentence in _sentences(run))
-    sentences = [f"{sentence}{f' ({times} times)' if times > 1 else ''}." for sentence, times in told.items()]
-    if event := flow.event:
-        dropped = ", and was dropped as a duplicate" if event.status == "duplicate" else ""
-        sentences.insert(0, f"`{event.key}`{_subject([event])} came in from outside{dropped}.")
-    return sentences if len(sentences) <= _SENTENCES else [*sentences[: _SENTENCES - 1], "The diagram has the rest."]
-
-
-def _sentences(run: RunView) -> Iterator[str]:
-    if run.status != "skipped":
-        yield f"`{run.agent}` {listing(_deeds(run), most=10) or _plain_deed(run)}"
-    for approval in run.approvals:
-        if approval.status != "pending":
-            yield (
-                f"`{approval.by}` {approval.status} it" if approval.by else f"The request {_UNDECIDED[approval.status]}"
-            )
-
-
-_UNDECIDED = {"expired": "expired", "assumed": "was assumed approved, as this is a test"}
-
-
-def _deeds(run: RunView) -> Iterator[str]:
-    if run.team_calls:
-        yield f"asked {listing(f'`{call.agent}`' for call in run.team_calls)}"
-    if raised := [event for event in run.events if event.status in ("published", "simulated")]:
-        yield f"reported {listing(f'`{event.key}`' for event in raised)}{_subject(raised)}"
-    elif run.events:
-        yield f"had nothing new to report (`{run.events[0].key}`: {run.events[0].status})"
-    for record in run.records:
-        yield f"{'would have ' if record.simulated else ''}{record.action} a `{record.type}` record"
-    if run.approvals:
-        yield "requested approval"
-    if sent := [message.to for message in run.messages if message.status == "sent"]:
-        yield f"wrote to {listing(f'`{to}`' for to in sent)}"
-    if run.status == "failed":
-        yield f"failed in `{run.automation}`" if run.automation else "failed"
-
-
-def _subject(events: list[EventView]) -> str:
-    """What events are about, as far as the first text in each tells."""
-    firsts = (next((v for v in (event.data or {}).values() if isinstance(v, str)), "") for event in events)
-    named = listing((clip(text, 30).replace("`", "") for text in firsts if text), most=3)
-    return f" ({named})" if named else ""
-
-
-def _plain_deed(run: RunView) -> str:
-    if run.status == "running":
-        return "is at work"
-    if run.found_nothing:
-        return "checked, and found nothing to do"
-    return f"ran `{run.automation}`" if run.automation else "replied"

@@ -11,11 +11,13 @@ from flowbound.web import bodies, diagram, timeline
 from flowbound.web.api import flows as api
 from flowbound.web.flow_map import FlowMap
 from flowbound.web.routing import Routes, go_to
+from flowbound.web.story import story
 from flowbound.web.templating import link
 from flowbound.web.visit import Form, Visit, validated
 
 routes = Routes()
 
+_REQUESTS = 3
 _TIMELINE_ENTRIES = 40
 _CLOCK_SECONDS = 10
 
@@ -28,7 +30,9 @@ async def home(visit: Visit) -> web.Response:
 @routes.page("/flows")
 async def flows(visit: Visit) -> web.Response:
     query = visit.query(api.FlowQuery)
-    return await visit.render("flows.html", query=query, flows=await api.list_flows(visit, query))
+    is_filtered = bool(query.agent or query.status or query.after)
+    asked = [] if is_filtered else await visit.read(browsing.approvals, "pending", None, _REQUESTS)
+    return await visit.render("flows.html", query=query, flows=await api.list_flows(visit, query), asked=asked)
 
 
 @routes.page("/flows/{id}")
@@ -39,14 +43,16 @@ async def flow(visit: Visit, id: str) -> web.Response:
     if visit.request.headers.get("X-Unless-Version") == version:
         return web.Response(status=204)
     found = await api.get_flow(visit, id)
-    entries = timeline.timeline(found, now)
+    entries, chosen = timeline.timeline(found, now), FlowMap(found, asked.get("run"), asked.get("group"))
+    is_whole = "timeline" in asked or len(entries) <= _TIMELINE_ENTRIES
     return await visit.render(
         "flow.html",
         flow=found,
         version=version,
-        chosen=(chosen := FlowMap(found, asked.get("run"), asked.get("group"))),
+        story=story(found),
+        chosen=chosen,
         drawings=diagram.both(chosen.roots),
-        entries=entries if "timeline" in asked else entries[:_TIMELINE_ENTRIES],
+        entries=entries if is_whole else timeline.folded(entries)[:_TIMELINE_ENTRIES],
         entry_count=len(entries),
         history=_history_link(visit, found),
         event_link=timeline.event_link,

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from flowbound.core.conversations import space_name
+from flowbound.store import browsing
 from flowbound.store import spaces as store
 from flowbound.web.api import spaces as api
 from flowbound.web.paging import Listing
@@ -32,7 +33,10 @@ async def space(visit: Visit, name: str) -> web.Response:
         for agent, version in visit.release.versions.items()
         if version.agent.model in models and models[version.agent.model].is_scripted
     }
-    return await visit.render("space.html", name=name, space=found, messages=messages, scripted=scripted)
+    open_flows = await visit.read(browsing.open_flows, {each.flow_id for each in messages.items if each.flow_id})
+    return await visit.render(
+        "space.html", name=name, space=found, messages=messages, scripted=scripted, open_flows=open_flows
+    )
 
 
 @routes.action("/spaces/{name}")

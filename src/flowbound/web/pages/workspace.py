@@ -6,12 +6,10 @@ from decimal import Decimal
 from aiohttp import web
 
 from flowbound.core.definitions.workspace import Limits
-from flowbound.errors import Refused
 from flowbound.web.api import workspace as api
 from flowbound.web.routing import Routes
 from flowbound.web.templating import link
 from flowbound.web.visit import Form, Visit, validated
-from flowbound.workspace.problems import WorkspaceError
 
 routes = Routes()
 
@@ -70,15 +68,6 @@ async def change_limits(visit: Visit, form: Form) -> str:
         numbers = {name: int(text) if text.isdecimal() and len(text) < 10 else text for name, text in form.items()}
         await api.set_limits(visit, validated(Limits, numbers))
     return link("limits", notice="limits")
-
-
-@routes.page("/publish", role="admin")
-async def publication(visit: Visit) -> web.Response:
-    try:
-        plan = await api.publish(visit, api.PublishRequest(dry_run=True))
-    except (Refused, WorkspaceError) as error:
-        return await visit.render("publish.html", plan=None, obstacle=str(error))
-    return await visit.render("publish.html", plan=plan)
 
 
 @routes.action("/publish")

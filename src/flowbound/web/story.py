@@ -1,0 +1,77 @@
+"""What happened in a flow, in a few sentences. Names are between backticks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from flowbound.core.data import clip
+from flowbound.core.views import ApprovalView, EventView, FlowView, RunView
+from flowbound.web.words import listing
+
+_SENTENCES = 6
+_UNDECIDED = {"expired": "expired", "assumed": "was assumed approved, as this is a test"}
+
+
+def story(flow: FlowView) -> list[str]:
+    """Runs that did the same are told once."""
+    told = Counter(_sentences(flow))
+    sentences = [sentence + {1: ".", 2: ", twice."}.get(times, f", {times} times.") for sentence, times in told.items()]
+    return sentences if len(sentences) <= _SENTENCES else [*sentences[: _SENTENCES - 1], "The diagram has the rest."]
+
+
+def _sentences(flow: FlowView) -> Iterator[str]:
+    if event := flow.event:
+        dropped = ", and was dropped as a duplicate" if event.status == "duplicate" else ""
+        yield f"`{event.key}`{_subject([event])} came in from outside{dropped}"
+    deeds = [(run, listing(_deeds(run), most=10)) for run in flow.runs if run.status != "skipped"]
+    # In a large flow, all that an agent merely ran makes one sentence.
+    merely_ran = defaultdict(list)
+    for run, done in deeds:
+        if run.automation and not done and len(deeds) > _SENTENCES:
+            merely_ran[run.agent].append(f"`{run.automation}`")
+    is_only_request = len(flow.approvals) == 1
+    for run, done in deeds:
+        ran = listing(merely_ran[run.agent], most=3) or f"`{run.automation}`"
+        yield f"`{run.agent}` {done or (f'ran {ran}' if run.automation else 'replied')}"
+        for approval in run.approvals:
+            if approval.by:
+                corrected = ", with corrections" if approval.data != approval.requested else ""
+                yield f"`{approval.by}` {approval.status} {'it' if is_only_request else _title(approval)}{corrected}"
+            elif approval.status != "pending":
+                yield f"{'The request' if is_only_request else _title(approval)} {_UNDECIDED[approval.status]}"
+
+
+def _deeds(run: RunView) -> Iterator[str]:
+    """Nothing, for a run of which there is no more to say than that it ran."""
+    if run.team_calls:
+        yield f"asked {listing(f'`{call.agent}`' for call in run.team_calls)}"
+    if raised := [event for event in run.events if event.status in ("published", "simulated")]:
+        yield f"reported {listing(f'`{event.key}`' for event in raised)}{_subject(raised)}"
+    elif run.events:
+        yield f"had nothing new to report (`{run.events[0].key}`: {run.events[0].status})"
+    for record in run.records:
+        yield f"{'would have ' if record.simulated else ''}{record.action} a `{record.type}` record"
+    if run.approvals:
+        yield f"requested approval for {listing(map(_title, run.approvals), most=2)}"
+    if sent := [message.to for message in run.messages if message.status == "sent"]:
+        yield f"wrote to {listing(f'`{to}`' for to in sent)}"
+    if run.found_nothing:
+        yield "checked, and found nothing to do"
+    if run.status == "running":
+        yield "is at work"
+    if run.status == "failed":
+        yield f"failed in `{run.automation}`" if run.automation else "failed"
+
+
+def _title(approval: ApprovalView) -> str:
+    return f"“{_quoted(approval.title, 60)}”"
+
+
+def _subject(events: list[EventView]) -> str:
+    """What events are about, as far as the first text in each tells."""
+    firsts = (next((v for v in (event.data or {}).values() if isinstance(v, str)), "") for event in events)
+    named = listing((_quoted(text, 30) for text in firsts if text), most=3)
+    return f" ({named})" if named else ""
+
+
+def _quoted(text: str, most: int) -> str:
+    return clip(text, most).replace("`", "")
