@@ -16,7 +16,8 @@ import aiohttp
 from flowbound.client import FlowClient, connect
 from flowbound.core.definitions.workspace import Member, Workspace
 from flowbound.core.flow.messages import Changes
-from flowbound.core.flow.state import FlowRef, Totals
+from flowbound.core.flow.outcomes import Ask
+from flowbound.core.flow.state import Approval, FlowRef, Totals
 from flowbound.core.release import Release
 from flowbound.core.views import FlowLimits, Origin
 from flowbound.dev.ports import listen, url_of
@@ -25,12 +26,13 @@ from flowbound.settings import Settings
 from flowbound.store import catalog, credentials, flows
 from flowbound.store.database import Database
 
+WAITING = "awaiting_approval"
 QUIET = ("completed", True, ["stock"])
 KINDS = [
     QUIET,
     ("completed", False, ["stock", "main", "sales", "menu"]),
     ("completed", False, ["till"]),
-    ("awaiting_approval", False, ["stock", "main", "sales"]),
+    (WAITING, False, ["stock", "main", "sales"]),
     ("running", False, ["stock", "main"]),
     ("stopped", False, ["stock", "main", "sales"]),
 ]
@@ -44,7 +46,7 @@ FILTERS = [
     "&".join(filter(None, parts))
     for parts in product(
         ("", "agent=stock", "agent=main", "agent=nobody"),
-        ("", "status=completed", "status=stopped"),
+        ("", "status=completed", "status=stopped", f"status={WAITING}"),
         ("", "hide_quiet=true"),
     )
 ]
@@ -62,7 +64,9 @@ def fill(connection, workspace, count, kind_of):
         at = now - timedelta(days=29) * (1 - number / count)
         ref = FlowRef(**shared, key=str(uuid4()), id=f"flow-{number}", origin=origin, started_at=at)
         totals = Totals(status=status, quiet=quiet, by_agent=dict.fromkeys(agents, Decimal(1)), ended_at=at)
-        flows.save(connection, ref, Changes(revision=1, totals=totals))
+        ask = Ask(id=f"approval-{number}", agent="main", title="15% off marinara")
+        asked = [Approval(ask=ask, position=0, run="run", step="step", asked_at=at, expires_at=now)]
+        flows.save(connection, ref, Changes(revision=1, totals=totals, approvals=asked if status == WAITING else []))
     return credentials.issue(connection, workspace, "ada", "token")
 
 
@@ -84,10 +88,11 @@ async def milliseconds(session, query):
     return 1000 * (time.perf_counter() - started)
 
 
-async def main(rounds):
+async def main(rounds, urls):
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        sessions = [await serve(stack, f"sqlite:///{folder}/{n}.db", *store) for n, store in enumerate(STORES.values())]
+        urls = urls or [f"sqlite:///{folder}/{n}.db" for n in range(len(STORES))]
+        sessions = [await serve(stack, url, *store) for url, store in zip(urls, STORES.values(), strict=True)]
         print(f"| Filter | {' | '.join(STORES)} |\n| --- | --- | --- | --- |")
         worst = 0
         for query in FILTERS:
@@ -102,4 +107,6 @@ async def main(rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=31, help="interleaved requests behind each median")
-    asyncio.run(main(parser.parse_args().rounds))
+    parser.add_argument("--databases", nargs=len(STORES), metavar="URL", help="empty ones, in place of SQLite files")
+    options = parser.parse_args()
+    asyncio.run(main(options.rounds, options.databases))
