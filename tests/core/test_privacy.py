@@ -29,6 +29,8 @@ PERSONAL = [
     "çağrı@örnek.com",
     "TR33 0006 1005 1978 6457 8413 26",
     "tr330006100519786457841326",
+    "TR33  0006  1005  1978  6457  8413  26",
+    "TR33 0006 1005 1978 6457 8413 27",
     "DE89 3704 0044 0532 0130 00",
     "GB29NWBK60161331926819",
     "4111 1111 1111 1111",
@@ -46,7 +48,10 @@ HARMLESS = [
     "order number is 4111111111111111",
     "ORD-2027-0001234",
     "order 112-3456789-1234567",
+    "order 123-4567890-1234567",
+    "order ORD-2125551234",
     "1234567890123456",
+    "5 321 234 567 TL",
     "1.249,90 TL",
     "5.321.234.567 TL",
     "$4155552671",
@@ -72,6 +77,20 @@ def test_personal_data_is_replaced_whole_and_put_back(value):
 @pytest.mark.parametrize("text", HARMLESS)
 def test_order_numbers_prices_and_dates_are_left_alone(text):
     assert SHIELD.hide(f"About {text}.") == f"About {text}."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Faturamı 05321234567 numarasına gönderin",
+        "Takip: 05321234567",
+        "Tutarı 4111111111111111 kartıma iade edin",
+        "on 5321234567 try again",
+        "IBANTR330006100519786457841326",
+    ],
+)
+def test_a_word_beside_personal_data_does_not_pass_it_off_as_an_order_or_a_price(text):
+    assert not re.search("5321234567|4111|00061005", SHIELD.hide(text))
 
 
 def test_a_placeholder_follows_the_value_and_the_customer_not_the_spelling():
@@ -111,5 +130,7 @@ def test_typed_fields_still_fit_and_give_nothing_away():
     assert "4111" not in str(shield.hide_data({"a@b.com": [{"card": 4111111111111111}], "ok": True}))
 
 
-def test_a_value_cut_off_at_the_end_of_a_title_is_dropped():
+def test_a_title_loses_a_value_that_is_cut_off_or_follows_an_escape():
+    assert "Ayşe" not in SHIELD.hide_clipped(r'send(text="Dear\nAyşe")')
+    assert SHIELD.hide_clipped(r"Save C:\new…") == r"Save C:\new…"
     assert "0532" not in SHIELD.hide_clipped("refund(" + "x" * 100 + " 0532 123 4…")

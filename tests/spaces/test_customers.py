@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from structlog.testing import capture_logs
 
 from flowbound.errors import InvalidInput
 from support.harness import event, on, outline
@@ -17,7 +18,7 @@ import json
 async def hear(ctx): mark(json.dumps(ctx.trigger.payload, ensure_ascii=False))
 async def look(ctx): return ctx.trigger.payload
 async def file(ctx, mail: str): await ctx.records.create("case", {"mail": mail})
-async def refund(ctx, to: str): raise ValueError(f"no account for {to}")
+async def refund(ctx, to: str): raise ValueError(f"no account for {to}, ending in {to[-2:]}")
 """
 HEARD = ("front.complaint", "record.created", "approval.decided", "run.failed")
 AGENTS = {
@@ -80,13 +81,26 @@ async def test_no_subscriber_and_no_summary_gets_the_data_by_any_event(room):
     assert heard["complaint"]["mail"] == heard["record.created"]["values"]["mail"]
     assert "Order 10482 cost 1.249,90 TL" in heard["complaint"]["note"]
     assert await room.shop.records("case") == [{"mail": MAIL}]
-    assert SECRETS[4] in room.asked("front")[-1].text.partition("The call failed")[2]
+    assert "], ending in 26" in room.asked("front")[-1].text.partition("The call failed")[2]
     assert [sent.text for run in flow.runs for sent in run.messages] == [flow.runs[0].reply] == ["We are on it."]
 
     history = await room.shop.temporal.get_workflow_handle(flow.id).fetch_history()
     summaries = "\n".join(step.user_metadata.summary.data.decode() for step in history.events)
     assert "Waiting for approval" in summaries
     assert not TRACES.search(summaries + approval.title + "".join(run.error or "" for run in flow.runs))
+
+
+async def test_a_failed_attempt_leaves_no_data_in_the_log_or_the_activitys_failure(room):
+    agents = {"front": {"tools": {"refund": {"function": "fn.refund", "attempts": 2}}}}
+    await room.open({"front": [Reply(calls=[Call("refund", {"to": SECRETS[4]})]), "Sorry."]}, agents, CODE)
+    with capture_logs() as lines:
+        flow = await tell(room, MESSAGE)
+
+    history = await room.shop.temporal.get_workflow_handle(flow.id).fetch_history()
+    failures = [step.activity_task_failed_event_attributes.failure.message for step in history.events]
+    for told in (str(lines), str(failures)):
+        assert told.count("no account for [iban-") == 2
+        assert not TRACES.search(told)
 
 
 async def test_a_test_conversation_is_not_remembered_and_an_unknown_agent_is_refused(room):

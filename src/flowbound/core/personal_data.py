@@ -3,26 +3,27 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import phonenumbers
-from stdnum import iban, luhn
+from stdnum import iban, luhn, numdb
 
 Kind = Literal["email", "iban", "card", "phone", "name"]
 
 _EMAIL = re.compile(r"(?<![\w.+])[\w.+][\w.+'=-]{0,63}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,7}\.[^\W\d_]{2,24}")
-_IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}[\s-]?[0-9]{2}(?:[\s-]?[a-z0-9]){11,30}))")
+_IBAN = re.compile(r"(?i)(?:(?<![a-z0-9])|(?<=iban))(?=([a-z]{2}[\s-]{0,2}[0-9]{2}(?:[\s-]{0,2}[a-z0-9]){11,30}))")
 _DIGITS = re.compile(r"\d+")
 _GAP = re.compile(r"[^\S\n]{0,2}[().\u2010-\u2015/-]?[^\S\n]?[()]?")
 _AMOUNT_OR_DATE = re.compile(r"\d{1,3}(\.\d{3})+|\d\d?[./-]\d\d?[./-]\d{4}\b.*")
-_QUANTITY_BEFORE = re.compile(
-    r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|amount|total|price|sipari[sş]\w*|fatura\w*|takip"
-    r"|tutar\w*|fiyat\w*)[\s_]*(?:id|no\w*|nr|num\w*)?(?: is)?|[#$€£₺])[\s.:=#\"']*$"
+_ORDER_BEFORE = re.compile(
+    r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|sipari[sş](?:im)?|fatura|takip)"
+    r"[\s_]*(?:id|no|nom|nosu|nr|num\w*)?(?: is)?|#)[\s.:=#\"']*(?:\w+-)*$"
 )
-_QUANTITY_AFTER = re.compile(
-    r"(?i)\s?(?:[$€£₺]|(?:tl|try|usd|eur|gbp|lira|numaral[iı]\s+sipari\w+)\b)|[.,]\d\d?\b(?!\d)"
-)
+_ORDER_AFTER = re.compile(r"(?i)\s(?:numaral[iı]|no'?lu)\s+sipari[sş]")
+_PRICE_BEFORE = re.compile(r"(?i)(?:\b(?:amount|total|price|tutar[iı]?|fiyat[iı]?)(?: is)?|[$€£₺])[\s.:=\"']*$")
+_PRICE_AFTER = re.compile(r"\s?(?:[$€£₺]|(?:TRY|(?i:tl|usd|eur|gbp|lira))\b)|[.,]\d\d\b")
+_PRICE = re.compile(r"[1-9](?:\d{1,11}|\d{0,2}(?: \d{3})+)")
 _MOBILE = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE)
 _MOST_GROUPS = 8
 
@@ -42,12 +43,14 @@ def emails(text: str) -> Iterator[Found]:
 
 def ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text):
+        length = _iban_length(match[1][:2].upper())
         ends = [match.start() + index + 1 for index, character in enumerate(match[1]) if character.isalnum()]
-        whole = "".join(filter(str.isalnum, match[1])).upper()
-        for length in range(15, len(whole) + 1):
-            at_a_break = length == len(whole) or not text[ends[length - 1]].isdecimal()
-            if at_a_break and _checks_out(whole[:length]) and iban.is_valid(whole[:length], check_country=False):
-                yield Found(match.start(), ends[length - 1], "iban", whole[:length])
+        if not 0 < length <= len(ends) or text[ends[length - 1] : ends[length - 1] + 1].isdecimal():
+            continue
+        value = "".join(filter(str.isalnum, match[1]))[:length].upper()
+        # Where all the rest are digits, a mistyped one is still somebody's account.
+        if value[2:].isdecimal() or iban.is_valid(value, check_country=False):
+            yield Found(match.start(), ends[length - 1], "iban", value)
 
 
 def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Found]:
@@ -62,14 +65,19 @@ def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Foun
                 break
             if len(digits := digits + group[0]) > 19:
                 break
-            if len(digits) < 8 or (not (plus or count) and _is_quantity(before, group)):
+            if len(digits) < 8:
                 continue
             written = text[start : group.end()]
             if not plus and _is_card(digits, len(first[0])):
-                yield Found(start, group.end(), "card", digits)
+                found = Found(start, group.end(), "card", digits)
             elif phone := _phone(f"+{digits}" if plus else written, digits, len(first[0]), tuple(regions)):
                 lead = len(plus[0]) if plus else before.endswith("(") and ")" in written
-                yield Found(start - lead, group.end(), "phone", phone)
+                found = Found(start - lead, group.end(), "phone", phone)
+            else:
+                continue
+            # A dialling prefix outweighs any word beside the number.
+            if plus or digits.startswith("0") or not _is_quantity(before, written, text[found.end : found.end + 40]):
+                yield found
 
 
 def repeats(text: str, known: Collection[tuple[Kind, str]]) -> Iterator[Found]:
@@ -105,17 +113,18 @@ def _bare(text: str) -> str:
     return text.translate(letters).replace("ı", "i")
 
 
-def _checks_out(candidate: str) -> bool:
-    """The checksum alone, which is far quicker than the country's rules and turns nearly all candidates away."""
-    return candidate.isascii() and int("".join(str(int(c, 36)) for c in candidate[4:] + candidate[:4])) % 97 == 1
+@cache
+def _iban_length(country: str) -> int:
+    """0 for a country that has no IBANs."""
+    layout = numdb.get("iban").info(country)[0][1].get("bban")
+    return 4 + sum(map(int, _DIGITS.findall(layout))) if layout else 0
 
 
-def _is_quantity(before: str, digits: re.Match[str]) -> bool:
-    """Whether the words beside an unbroken number say that it is an order's or a price."""
-    may_be_price = not digits[0].startswith("0") and len(digits[0]) <= 12
-    return bool(
-        _QUANTITY_BEFORE.search(before) or (may_be_price and _QUANTITY_AFTER.match(digits.string, digits.end()))
-    )
+def _is_quantity(before: str, written: str, after: str) -> bool:
+    """Whether the words beside a number say that it is an order's or a price."""
+    is_order = _ORDER_BEFORE.search(before) or _ORDER_AFTER.match(after)
+    is_price = _PRICE_BEFORE.search(before) or _PRICE_AFTER.match(after)
+    return bool((is_order and re.fullmatch(r"[\d-]+", written)) or (is_price and _PRICE.fullmatch(written)))
 
 
 def _is_card(digits: str, first_group: int) -> bool:

@@ -17,10 +17,12 @@ from flowbound.core.personal_data import Found, Kind
 
 _KNOWN_KEPT = 100
 _LONGEST_VALUE = 64
+_SHORTEST_CUT = 100
 # `.invalid` and the country code 999 belong to nobody, yet fit fields of type `email` and `phone`.
 _PLACEHOLDER = re.compile(
     r"\[(?:name|card|iban)-[0-9a-f]{8}\]|email-[0-9a-f]{8}@hidden\.invalid|\+999(?: ?\d){9}", re.IGNORECASE
 )
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
@@ -47,9 +49,11 @@ class Shield(Value):
         return "".join([*kept, tidy[position:]]) if kept else text
 
     def hide_clipped(self, text: str) -> str:
-        """For text that may have been cut in the middle of a value, which could then not be recognised."""
-        hidden = self.hide(text)
-        return f"{hidden[: -_LONGEST_VALUE - 1]}…" if hidden.endswith("…") else hidden
+        """For a title or an error. It may quote JSON, and have been cut in the middle of a value."""
+        hidden = self.hide(spaced := _ESCAPED_SPACE.sub(" ", text))
+        hidden = text if hidden == spaced else hidden
+        was_cut = hidden.endswith("…") and len(text) > _SHORTEST_CUT
+        return f"{hidden[: -_LONGEST_VALUE - 1]}…" if was_cut else hidden
 
     def hide_data(self, data: Any, fields: Mapping[str, Field] | None = None, label: str = "") -> Any:
         """JSON data with placeholders. Where it fitted `fields`, it still does."""

@@ -7,18 +7,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flowbound.activities.work import Handler, Work
+from flowbound.activities.work import AttemptFailed, Handler, Work
 from flowbound.core import subscriptions
 from flowbound.core.conversations import Summons
+from flowbound.core.data import clip
 from flowbound.core.flow.details import Raised, Request
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.values import step_of
 from flowbound.core.privacy import Shield
 from flowbound.core.release import Release
+from flowbound.errors import FlowboundError
 from flowbound.store import customers
 
 _KEY = "conversation.shield"
 _LINES_LEARNED_FROM = 20
+_CHARACTERS_LEARNED_FROM = 64_000
+_ERROR_CHARACTERS = 4000
 _FREE_TEXT = ("data", "comment", "error", "key")
 
 
@@ -38,7 +42,9 @@ async def of(work: Work) -> tuple[Shield, list[str]]:
     summons = Summons.model_validate(cause.data)
     lines = await work.read(customers.recent, work.flow, _LINES_LEARNED_FROM, summons.before or None)
     said = [*(line.text for line in lines if line.kind == "customer"), summons.customer or "", summons.text]
-    return await asyncio.to_thread(Shield.model_validate(kept.data).knowing, said), said[::-1]
+    # This is done for every step, so a customer who writes at length must not make it slow.
+    latest = "\n\n".join(said)[-_CHARACTERS_LEARNED_FROM:].split("\n\n")
+    return await asyncio.to_thread(Shield.model_validate(kept.data).knowing, latest), said[::-1]
 
 
 async def for_delegate(work: Work, question: str) -> str:
@@ -53,12 +59,26 @@ def shielded(handler: Handler) -> Handler:
         if work.cause and _is_delegates(work):
             # Its tools read the trigger too.
             work.cause = Summons(via="message", by="a customer", text="", mode="act").raised(work.cause.id)
+        # Errors are hidden at once: each attempt's is logged and goes into the history, whether or not it commits.
         try:
-            return await handler.perform(work)
+            return _without_data_in_error(shield, await handler.perform(work))
+        except AttemptFailed as failure:
+            raise AttemptFailed(_without_data_in_error(shield, failure.outcome)) from None
+        except FlowboundError as error:
+            error.args = (_hidden_error(shield, str(error)),)
+            raise
         finally:
             work.on_commit.append(partial(_seal, work, shield))
 
     return replace(handler, perform=perform)
+
+
+def _hidden_error(shield: Shield, error: str) -> str:
+    return shield.hide_clipped(clip(error, _ERROR_CHARACTERS))
+
+
+def _without_data_in_error(shield: Shield, outcome: Outcome) -> Outcome:
+    return outcome.model_copy(update={"error": _hidden_error(shield, outcome.error)}) if outcome.error else outcome
 
 
 def _is_delegates(work: Work) -> bool:
@@ -69,7 +89,7 @@ def _is_delegates(work: Work) -> bool:
 def _seal(work: Work, shield: Shield, _connection: sa.Connection, outcome: Outcome) -> Outcome:
     """Hide what travels on: events to subscribers, and titles and errors to those and to Temporal's summaries."""
     update: dict[str, Any] = {
-        "error": outcome.error and shield.hide_clipped(outcome.error),
+        "error": outcome.error and shield.hide(outcome.error),
         "asks": tuple(ask.model_copy(update={"title": shield.hide_clipped(ask.title)}) for ask in outcome.asks),
     }
     if details := outcome.details:
