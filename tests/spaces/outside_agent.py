@@ -38,7 +38,8 @@ class Agent:
         if order == "refuse":
             return schema.PromptResponse(stop_reason="refusal")
 
-        call = {"tool_call_id": "1", "title": "Edit app.py", "kind": "edit", "raw_input": {"path": "app/app.py"}}
+        given = {"path": "app/app.py", "as": [os.environ["CODER_LOGIN"]]}
+        call = {"tool_call_id": "1", "title": "Edit app.py", "kind": "edit", "raw_input": given}
         await self.client.session_update(session_id, schema.ToolCallStart(session_update="tool_call", **call))
         answer = await self.client.request_permission(session_id, schema.ToolCallUpdate(tool_call_id="1"), OPTIONS)
         if answer.outcome.option_id == "allow_once":

@@ -47,6 +47,14 @@ async def test_a_command_waits_for_approval_and_runs_as_corrected(room, reposito
     assert git(repository, "log", "-1", "--format=%an", "flowbound/room") == "a"
 
 
+async def test_a_result_has_no_variable_that_was_passed_and_survives_any_file_name(room, monkeypatch):
+    monkeypatch.setenv("GH_PAT", "not-named-like-a-secret")
+    calls = [Call("run_command", {"command": r"""echo $GH_PAT; touch "$(printf 'caf\351')" """}), Call("list_files")]
+    await room.open({"a": [Reply(calls=calls), "Done."]}, {"a": {"shell": {"approval": False, "env": ["GH_PAT"]}}})
+    await room.say("@a go")
+    assert room.asked("a")[1].results == ["Exit status 0.\n<GH_PAT>", ".agents/\nAGENTS.md\ncaf?"]
+
+
 async def test_a_test_flow_reads_and_changes_nothing_and_plan_mode_has_no_writing_tool(room, repository, git):
     calls = [edit("1", "10"), Call("run_command", {"command": "touch app/x"}), READ, Call("list_files", {"path": "no"})]
     agents = {"a": {"shell": {"approval": False}}}

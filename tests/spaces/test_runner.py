@@ -15,9 +15,10 @@ COMMAND = [sys.executable, str(Path(__file__).with_name("outside_agent.py"))]
 @pytest.fixture
 async def team(room, repository, monkeypatch):
     monkeypatch.setenv("MODEL_PASSWORD", "hidden")
+    monkeypatch.setenv("CODER_LOGIN", "for the coder only")
     scripts = {"reviewer": [Reply(calls=[Call("read_file", {"path": "app/app.py"})]), "Read."], "bystander": "Me?"}
     agents = {
-        "coder": {"runner": {"command": COMMAND, "credits": 7}},
+        "coder": {"runner": {"command": COMMAND, "credits": 7, "env": ["CODER_LOGIN"]}},
         "hasty": {"runner": {"command": COMMAND, "timeout_seconds": 0.1}},
         "absent": {"runner": {"command": ["no-such-program"]}},
     }
@@ -42,7 +43,8 @@ async def test_a_permission_request_is_an_approval(team):
     flows = await asyncio.gather(team.say("@coder edit"), team.say("@coder edit", "other"))
     assert [flow.status for flow in flows] == ["awaiting_approval"] * 2
     (asked,), (other,) = (flow.approvals for flow in flows)
-    assert (asked.title, asked.data) == ("Edit app.py", {"kind": "edit", "input": {"path": "app/app.py"}})
+    assert asked.title == "Edit app.py"
+    assert asked.data == {"kind": "edit", "input": {"path": "app/app.py", "as": ["<CODER_LOGIN>"]}}
 
     await team.shop.client.approve(asked.flow_id, asked.id, by="mert")
     flow = await team.shop.ended(asked.flow_id)

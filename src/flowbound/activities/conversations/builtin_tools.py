@@ -30,8 +30,10 @@ class Builtin:
             outcome: Outcome = await self.function(work, **arguments)
             return outcome
         if self.function is shell.run_command:
-            return Outcome(details=work.details(text=await desks.use_shell(work, **arguments)))
-        return Outcome(details=work.details(text=await desks.use_files(work, self.function, arguments)))
+            text = await desks.use_shell(work, **arguments)
+        else:
+            text = await desks.use_files(work, self.function, arguments)
+        return Outcome(details=work.details(text=text))
 
 
 def of(agent: Agent) -> dict[str, Builtin]:

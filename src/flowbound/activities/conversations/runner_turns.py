@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from temporalio.service import RPCError
@@ -14,7 +14,6 @@ from temporalio.service import RPCError
 from flowbound.activities import raising
 from flowbound.activities.conversations import desks
 from flowbound.activities.conversations.briefing import briefing
-from flowbound.activities.errors import scrub
 from flowbound.activities.services import patiently
 from flowbound.activities.work import Handler, Work
 from flowbound.core import names
@@ -44,20 +43,28 @@ async def _drive(work: Work) -> Outcome:
     session = (await asyncio.to_thread(_session_type))(
         work.agent_name, runner, partial(_permit, work, count()), plan=summons.mode == "plan"
     )
-    async with desks.seated(work) as desk:
-        introduction = f"You are the agent {work.agent_name}. Follow AGENTS.md in your folder."
-    error = None
+    introduction = f"You are the agent {work.agent_name}. Follow AGENTS.md in your folder."
+    desk, error = await desks.prepared(work), None
     try:
         await session.take_turn(desk, "\n\n".join([introduction, await briefing(work, summons), summons.text]))
     except Refused as failure:
-        error = str(failure)
+        error = _shown(work, str(failure))
     calls = [
-        RequestedCall(id=f"{work.step.id}.{number}", tool=clip(scrub(use.title, work.release), 80), result=use.status)
+        RequestedCall(id=f"{work.step.id}.{number}", tool=clip(_shown(work, use.title), 80), result=use.status)
         for number, use in enumerate(session.uses.values())
     ]
     if error:
         return work.failed(error, calls=calls)
-    return Outcome(final=True, details=work.details(text=scrub(session.reply, work.release), final=True, calls=calls))
+    return Outcome(final=True, details=work.details(text=_shown(work, session.reply), final=True, calls=calls))
+
+
+def _shown(work: Work, said: Any) -> Any:
+    """The runner's text or JSON data, fit to be stored."""
+    if isinstance(said, dict):
+        return {key: _shown(work, value) for key, value in said.items()}
+    if isinstance(said, list):
+        return [_shown(work, item) for item in said]
+    return desks.without_secrets(work, said) if isinstance(said, str) else said
 
 
 def _session_type() -> "type[Session]":
@@ -73,12 +80,12 @@ async def _permit(work: Work, numbers: Iterator[int], use: "ToolUse") -> bool:
     assert work.agent.runner
     number, database = next(numbers), work.services.database
     try:
-        data = plain({"kind": use.kind, "input": use.input}, "The request", MAX_REQUEST_BYTES)
+        data = _shown(work, plain({"kind": use.kind, "input": use.input}, "The request", MAX_REQUEST_BYTES))
     except InvalidInput:
         return False  # nobody can approve what they cannot be shown
     if number >= _MOST_REQUESTS:
         return False
-    title = clip(scrub(use.title, work.release), MAX_TITLE)
+    title = clip(_shown(work, use.title), MAX_TITLE)
     request = ApprovalRequest(title, data, "runner", work.agent.runner.approvers)
     ask = raising.ask(work, number, request).model_copy(update={"blocking": True})
     details = work.details(requests=[Request(approval=ask.id, data=data)])
