@@ -1,14 +1,18 @@
 """Markdown without its code, in one pass.
 
-This is not a CommonMark parser: where the two differ it sees more code, since a mention wrongly taken costs money.
+This is not a CommonMark parser: it must be linear on any text, and an unclosed fence never ends. In doubt it sees code,
+since a mention wrongly taken costs money.
 """
 
 import re
 from collections.abc import Iterator
 
 # A fence may stand in a quotation or a list item.
-_FENCE = re.compile(r"[ \t>]*+(?:(?:[-+*]|\d{1,9}[.)])[ \t]++)?(`{3,}+(?=[^`]*+$)|~{3,}+)")
-_BACKTICKS = re.compile("`+")
+_FENCE = re.compile(r"(?:[ \t>]++|(?:[-+*]|\d{1,9}[.)])[ \t])*+(`{3,}+(?=[^`]*+$)|~{3,}+)")
+_LIST_ITEM = re.compile(r"[ \t>]*+(?:[-+*]|\d{1,9}[.)])[ \t]++\S")
+_HEADING = re.compile(r" {0,3}#{1,6}(?:[ \t]|$)")
+_LINE_END = re.compile(r"\r\n?|\n")
+_BACKTICKS = re.compile(r"(?<!\\)(\\*+)(`+)")
 
 
 def without_code(text: str) -> str:
@@ -23,16 +27,20 @@ def without_code(text: str) -> str:
 
 
 def _paragraphs(text: str) -> Iterator[str]:
+    """The stretches of text outside fences that inline code cannot reach beyond."""
     lines: list[str] = []
-    fence = None
-    for line in text.splitlines():
+    fence, margin = None, ""
+    for line in _LINE_END.split(text):
         if fence:
-            bare = line.lstrip(" \t>").rstrip()
+            bare = line.strip(" \t").lstrip(margin)
             fence = None if bare.startswith(fence) and not bare.strip(fence[0]) else fence
-        elif (opening := _FENCE.match(line)) or not line.strip():
-            fence = opening[1] if opening else None
+        elif (opening := _FENCE.match(line)) or not line.strip(" \t"):
+            fence, margin = (opening[1], " \t>" if ">" in opening[0] else "") if opening else (None, "")
             yield "\n".join(lines)
             lines = []
+        elif _LIST_ITEM.match(line) or any(map(_HEADING.match, [*lines[-1:], line])):
+            yield "\n".join(lines)
+            lines = [line]
         else:
             lines.append(line)
     yield "\n".join(lines)
@@ -40,16 +48,19 @@ def _paragraphs(text: str) -> Iterator[str]:
 
 def _without_spans(paragraph: str) -> tuple[str, bool]:
     """A paragraph's prose, and whether it ends at three backticks that nothing closes."""
-    runs = [match.span() for match in _BACKTICKS.finditer(paragraph)]
-    last_of_length = {end - start: start for start, end in runs}
+    runs = list(_BACKTICKS.finditer(paragraph))
+    last_of_length = {len(run[2]): run.start(2) for run in runs}
     kept, position, open_length = [], 0, 0
-    for start, end in runs:
-        length = end - start
-        if length == open_length:
-            position, open_length = end, 0
-        elif not open_length and last_of_length[length] > start:
+    for run in runs:
+        start, end = run.span(2)
+        if open_length:
+            if end - start == open_length:
+                position, open_length = end, 0
+            continue
+        length = end - start - len(run[1]) % 2  # outside code, a backslash escapes the first backtick
+        if last_of_length.get(length, 0) > start:
             kept.append(paragraph[position : start + 1])
             open_length = length
-        elif not open_length and length >= 3:
+        elif length >= 3:
             return "".join([*kept, paragraph[position:start]]), True
     return "".join([*kept, paragraph[position:]]), False
