@@ -87,10 +87,17 @@ class ChatRoom:
         elif re.fullmatch(r"/[a-z]+", command):
             raise InvalidInput(f"There is no command {command}. Choose from: {', '.join(_COMMANDS)}.")
         elif line:
-            flow = await self._client.get(await self._client.say(self._space, line, by=self._member))
-            if flow.origin.note:
-                await self._catch_up()
-                _print("", flow.origin.note, "gray")
+            await self._say(line)
+
+    async def _say(self, line: str) -> None:
+        flow_id = await self._client.say(self._space, line, by=self._member)
+        try:
+            note = (await self._client.get(flow_id)).origin.note
+        except Unavailable:
+            note = "No worker answers. Your message is kept, and appears when one does."
+        if note:
+            await self._catch_up()
+            _print("", note, "gray")
 
     def _pending(self) -> list[ApprovalView]:
         return [one for flow in self._open.values() if flow for one in flow.approvals if one.status == "pending"]

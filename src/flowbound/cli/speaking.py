@@ -32,13 +32,14 @@ class Speaker:
         request = checked(Start, **fields)
         unopened = await self.launcher.start(await self._call.client(), request, idempotency_key)
         follower = await Follower.of(self._call, unopened.id)
-        note = None
-        with suppress(Unavailable):  # the follower says so
-            note = (await follower.client.get(unopened.id)).origin.note
-        if note:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(follower.client.result(unopened.id), _NOTIFYING_SECONDS)
-            self._call.result(None, note)
-        else:
+        flow = unopened
+        with suppress(Unavailable):  # the follower says so, and may yet hear from a worker that is starting
+            flow = await follower.client.get(flow.id)
+        if not flow.origin.note:
             flow = await follower.follow(wait=wait, unopened=unopened)
+        if flow.origin.note:
+            with suppress(TimeoutError):  # mentioned members are being told
+                await asyncio.wait_for(follower.client.result(flow.id), _NOTIFYING_SECONDS)
+            self._call.result(None, flow.origin.note)
+        else:
             report(self._call, flow, waited=wait, unanswered=follower.unanswered)

@@ -30,8 +30,8 @@ def change(
         release.agent(agent)
     space = spaces.hold(connection, workspace, name) or Space(name=name, created_at=now, active_at=now)
     space = space.joined_by(*joining)
-    for agent in set(drop) - set(space.agents):
-        raise NotFound(f"`{agent}` is not in the space. {suggest(agent, space.agents)}")
+    if absent := next((agent for agent in drop if agent not in space.agents), None):
+        raise NotFound(f"`{absent}` is not in the space. {suggest(absent, space.agents)}")
     agents, owner = tuple(agent for agent in space.agents if agent not in drop), owner or space.owner
     changes = {"mode": mode or space.mode, "agents": agents, "owner": owner if owner in agents else None}
     spaces.save(connection, workspace, space.model_copy(update=changes))
