@@ -118,6 +118,12 @@ async def test_a_failed_or_interrupted_turn_wakes_nobody(room):
     assert outline(await room.shop.ended(flow_id)) == [("hangs", 0, "failed")]
 
 
+async def test_an_agent_sets_how_many_model_calls_its_turn_has(room):
+    script = [*[Reply(calls=[Call("no_such_tool")])] * 2, "Done."]
+    await room.open({"brief": script, "patient": script}, {"brief": {"max_rounds": 2}})
+    assert outline(await room.say("@brief @patient go")) == [("brief", 0, "failed"), ("patient", 0, "completed")]
+
+
 async def test_the_run_limit_stops_wakes(room):
     await room.open({"a": "@b @c", "b": "Yes.", "c": "Yes."}, limits={"runs": 2})
     flow = await room.say("@a go")
