@@ -54,7 +54,7 @@ def test_saving_an_unchanged_event_changes_no_byte(folder, live):
     assert change.after == change.before
 
 
-@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\n")])
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 def test_a_file_keeps_its_name_encoding_and_line_ends(folder, live, encoding, ending):
     path = (folder / "agents/stock.yml").rename(folder / "agents/stock.yaml")
     text = path.read_text().replace("\n", ending)

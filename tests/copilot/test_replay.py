@@ -4,6 +4,7 @@ import pytest
 
 from flowbound.core.definitions.workspace import Limits
 from flowbound.core.release import Snapshot
+from flowbound.reruns.comparing import Difference
 from flowbound.reruns.fingerprints import fingerprint
 from flowbound.reruns.replaying import recent, replay
 from flowbound.workspace import controls
@@ -200,7 +201,12 @@ async def test_a_removed_origin_is_a_difference(shop, changes_in):
     flow = await shop.run("a.go")
     shop.write({"a": {}})
     ((kind, _, _, after),) = await changes_in(flow)
-    assert (kind, "`a.go`" in after) == ("flow", True)
+    assert (kind, "The draft has no automation `a.go`" in after) == ("flow", True)
+
+
+def test_long_values_are_shown_from_where_they_part():
+    sides = Difference(kind="reply", run="a", before="x" * 900 + "yes", after="x" * 900 + "no").sides()
+    assert sides == (f"…{'x' * 40}yes", f"…{'x' * 40}no")
 
 
 MODULE = textwrap.dedent("""

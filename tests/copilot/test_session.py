@@ -137,6 +137,13 @@ async def test_a_draft_that_stays_broken_is_no_proposal(model, session):
     assert len(model.requests) == 4
 
 
+async def test_why_a_failure_cannot_be_mended_reaches_the_admin(model, session):
+    dear = "automations: {buy: {credits: 600}}"
+    model.rounds = [[write("agents/b.yml", dear), Call("test_flow", {"automation": "b.buy"})], "Made.", "It is dear."]
+    proposal = await session().draft("Go.")
+    assert (proposal.reply, proposal.tests_failed, len(model.requests)) == ("Made.\n\nIt is dear.", True, 3)
+
+
 async def test_its_credit_limit_holds_over_model_calls_and_test_flows(model, session):
     model.rounds = [[Call("test_flow", {"automation": "stock.dear"})] * 3] * 5
     proposal = await session(credits=70).draft("Go.")

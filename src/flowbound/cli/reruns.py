@@ -88,7 +88,6 @@ def _in_words(result: "Replayed") -> Iterator[str]:
     yield f"{result.flow} ({result.origin})" + (f", replayed as {result.replay}" if result.replay else "")
     for difference in result.differences:
         yield f"  {difference.run or 'the flow'}: {difference.kind}"
-        for sign, value in (("-", difference.before), ("+", difference.after)):
-            if value is not None:
-                yield f"    {sign} {brief(value)}"
+        for sign, side in zip("-+", difference.sides(), strict=True):
+            yield f"    {sign} {brief(side)}"
     yield ""

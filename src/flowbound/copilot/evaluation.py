@@ -39,8 +39,9 @@ class Result(BaseModel):
 def cases(names: Collection[str] = ()) -> list[Case]:
     listed, _ = yaml_tree.parse("evaluation.yml", files(__package__).joinpath("evaluation.yml").read_bytes())
     known = {case.name: case for case in map(Case.model_validate, listed)}
-    for name in set(names) - known.keys():
-        raise NotFound(f"There is no case `{name}`. {suggest(name, known)}")
+    for name in names:
+        if name not in known:
+            raise NotFound(f"There is no case `{name}`. {suggest(name, known)}")
     return [case for name, case in known.items() if name in names or not names]
 
 
@@ -50,7 +51,10 @@ async def judge(case: Case, proposal: Proposal, folder: Path, trials: Trials, ma
     scratch, credits = Scratch(folder), proposal.credits
     faults: list[str] = []
     for change in proposal.changes:
-        scratch.delete(change.path) if change.after is None else scratch.write(change.path, change.after)
+        if change.after is None:
+            scratch.delete(change.path)
+        else:
+            scratch.write(change.path, change.after)
     try:
         draft = await Desk(scratch, trials).draft()
         for probe in case.probes:

@@ -83,7 +83,8 @@ class Session:
     async def _work(self, talk: Conversation, offered: tuple[tools.Tool, ...], opening: str) -> tuple[str, str | None]:
         """The model's last words, and what is still wrong. Its own claim to be done counts for nothing."""
         parts: list[ModelRequestPart] = [UserPromptPart(opening)]
-        reminders, reply = 0, ""
+        reminders = 0
+        said: list[str] = []  # since its last tool call
         while True:
             response = await talk.say(parts)
             if calls := response.tool_calls:
@@ -91,12 +92,13 @@ class Session:
                     ToolReturnPart(call.tool_name, await self._use(talk, offered, call, number), call.tool_call_id)
                     for number, call in enumerate(calls)
                 ]
-                reply = ""
+                said = []
                 continue
-            reply = reply or response.text or ""
+            said.append(response.text or "")
             mistake, doubt = await self._review()
-            if not (mistake or doubt) or (reminders := reminders + 1) > _REMINDERS:
-                return reply, mistake
+            # A doubt may be answered in words. A mistake must be mended.
+            if not (mistake or (doubt and len(said) == 1)) or (reminders := reminders + 1) > _REMINDERS:
+                return "\n\n".join(dict.fromkeys(said)).strip(), mistake
             self._progress("Not done yet: " + (mistake or doubt or "").partition("\n")[0])
             parts = [UserPromptPart(f"You are not done. {mistake or doubt}")]
 
@@ -139,7 +141,7 @@ class Session:
             return data.clip(f"Error: {error}", tools.MAX_RESULT_CHARACTERS)
         for _, flow in desk.tests[tested:]:
             talk.spent += flow.credits
-            about += f": {flow.status}, {flow.run_count} runs, {flow.failed_runs} failed"
+            about += f": {flow.status}" + (f", {flow.failed_runs} failed" if flow.failed_runs else "")
         self._progress(about)
         return result
 

@@ -115,9 +115,6 @@ async def test_flow(
     if (automation is None) == (event is None):
         raise InvalidInput("Give either `automation` or `event`.")
     draft = await desk.draft()
-    name, known = (automation, draft.release.automations) if automation else (event or "", draft.release.events)
-    if name not in known:
-        raise NotFound(f"The draft has no {'automation' if automation else 'event'} `{name}`. {suggest(name, known)}")
     origin = {"automation": automation, "input": input or {}, "event": event, "data": data or {}}
     flow = await desk.trials.run(draft, **origin, max_credits=desk.max_credits)
     desk.tests.append((draft.release.id, flow))

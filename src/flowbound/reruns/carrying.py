@@ -11,6 +11,7 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
+from flowbound.coding.shell import run_command
 from flowbound.core.conversations import SUMMONS
 from flowbound.core.flow import admission
 from flowbound.core.flow.details import Details, Raised, Request
@@ -147,10 +148,12 @@ class Carrier:
         return False
 
     def _may_have_written(self, reply: Outcome, call: Call) -> bool:
-        """An MCP server has no idempotency key by which to know a second try."""
+        """Neither a shell nor an MCP server has an idempotency key by which to know a second try."""
         version = self.release.versions.get((reply.details and reply.details.agent) or "")
         tool = version.agent.tools.get(call.tool) if version else None
-        return bool(tool and tool.mcp and tool.writes is not False and not tool.attempts)
+        if tool is None:
+            return call.tool == run_command.__name__
+        return bool(tool.mcp and tool.writes is not False and not tool.attempts)
 
     def _keep_first_request(self) -> None:
         """A continuation's first request tells of a decision and a call that the new flow knows nothing of."""

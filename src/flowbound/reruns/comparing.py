@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeVar
 from flowbound.core.data import compact
 from flowbound.core.views import ApprovalView, FlowView, RunView, View, amount
 
+_CONTEXT = 40
+
 T = TypeVar("T")
 Kind = Literal["flow", "run", "check", "action", "reply", "event", "approval", "record", "call", "message", "credits"]
 
@@ -20,6 +22,17 @@ class Difference(View):
     """None where the replay has something new."""
     after: Any
     """None where the replay lacks it."""
+
+    def sides(self) -> tuple[str, str]:
+        """Before and after as text, without a long common beginning that would push the change out of sight."""
+        before, after = (
+            "(none)" if side is None else side if isinstance(side, str) else compact(side)
+            for side in (self.before, self.after)
+        )
+        same = next((at for at, (old, new) in enumerate(zip_longest(before, after)) if old != new), 0)
+        if same <= 2 * _CONTEXT:
+            return before, after
+        return f"…{before[same - _CONTEXT :]}", f"…{after[same - _CONTEXT :]}"
 
 
 def differences(before: FlowView, after: FlowView) -> list[Difference]:

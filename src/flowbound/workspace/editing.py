@@ -55,8 +55,9 @@ class AgentFile:
         if name in self.agent.automations and version == self.version:
             raise Refused(f"{self.path} has an automation `{name}` already.")
         known = [*live.events, *BUILTIN_EVENTS]
-        for event in (trigger.event for trigger in automation.when if trigger.event and trigger.event not in known):
-            raise InvalidInput(f"No event `{clip(event, 130)}` is published. {suggest(event, known)}")
+        for trigger in automation.when:
+            if (event := trigger.event) and event not in known:
+                raise InvalidInput(f"No event `{clip(event, 130)}` is published. {suggest(event, known)}")
         written = automation.model_dump(mode="json", exclude_defaults=True)
         if len(automation.when) == 1:
             written["when"] = written["when"][0]

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from flowbound.client import FlowClient
-from flowbound.core.data import explain
+from flowbound.core.data import explain, suggest
 from flowbound.core.requests import Start
 from flowbound.core.views import FlowView
 from flowbound.errors import FlowboundError, InvalidInput
@@ -35,6 +35,12 @@ class Trials:
             start = Start(**origin, test=True, draft=draft.release.id)
         except ValidationError as error:
             raise InvalidInput(explain(error)) from None
+        for kind, name, known in (
+            ("automation", start.automation, draft.release.automations),
+            ("event", start.event, draft.release.events),
+        ):
+            if name is not None and name not in known:
+                raise InvalidInput(f"The draft has no {kind} `{name}`. {suggest(name, known)}")
         client = await self.connect()
         await self.database.write(self._keep, draft)
         flow_id = await client.start(start)

@@ -21,7 +21,7 @@ _REMOVED: Any = object()
 
 def put(file: str, text: str, path: Path, value: Mapping[str, Any]) -> str:
     """`text` with `value` at `path`. Raises Refused if that cannot be done without changing something else."""
-    ending = "\r\n" if "\r\n" in text else "\n"
+    ending = next((each for each in ("\r\n", "\r") if each in text), "\n")
     lines = re.split(r"\r\n|\r|\n", text.removesuffix(ending)) if text else []
     tree = yaml_tree.parse(file, text.encode())[0] or {}
     wanted = _with(tree, path, parse(unicodedata.normalize("NFC", compact(value))))
@@ -52,10 +52,15 @@ def _styled(value: Any) -> Any:
         styled, items = CommentedSeq(map(_styled, value)), value
     else:
         return value
-    nested = any(isinstance(item, Mapping) or (isinstance(item, list) and len(compact(item)) > 40) for item in items)
-    if not nested and len(compact(value)) <= 90:
+    if all(map(_is_small, items)) and len(compact(value)) <= 90:
         styled.fa.set_flow_style()
     return styled
+
+
+def _is_small(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_small, value)) and len(compact(value)) <= 40
+    return not isinstance(value, Mapping)
 
 
 def _differences(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any]]:

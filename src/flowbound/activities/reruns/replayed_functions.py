@@ -38,28 +38,31 @@ async def _run(work: Work, playback: Playback, invocation: Invocation) -> Outcom
     if not await _is_unchanged(work, playback, then.check, now.check):
         return await run_functions(work, invocation)
 
-    check = recorded.details.check
-    check_failed = recorded.error and check is None and not recorded.error.startswith(f"`{then.action}`")
-    stops = bool(now.check and first_failing(now.continue_if, check))
-    same_action = stops or await _is_unchanged(work, playback, then.action, now.action)
-    goes_the_same_way = (check_failed and now.check) or (stops == recorded.found_nothing and same_action)
+    check, error = recorded.details.check, recorded.error
+    check_failed = bool(now.check and error and check is None and not error.startswith(f"`{then.action}`"))
+    if check_failed:
+        goes_the_same_way = True
+    elif now.check and first_failing(now.continue_if, check):
+        goes_the_same_way = recorded.found_nothing
+    else:
+        goes_the_same_way = not recorded.found_nothing and await _is_unchanged(work, playback, then.action, now.action)
     if goes_the_same_way and _still_fits(work, playback, recorded):
         return _again(work, recorded)
     # The step's record does not say which function raised what, so a check that raises anything is run again.
-    has_checked = bool(now.check) and not check_failed and not await _raises(work, now.check or "")
+    has_checked = now.check is not None and not check_failed and not await _raises(work, now.check)
     invocation.check = check if has_checked else None
     return await run_functions(work, invocation, has_checked=has_checked)
 
 
 async def call_tool(handler: Handler, work: Work, playback: Playback) -> Outcome:
     name, agent = work.step.name or "", work.agent_name
-    then = playback.release.agent(agent) if agent in playback.release.versions else None
-    tool, old_tool = work.agent.tools.get(name), then and then.tools.get(name)
     if name in builtin_tools.of(work.agent):
         # What a hand-off starts is named after its step, so only the call in the same place will do.
         in_place = (await _same_calls(work, playback)).get(work.step.id)
         if in_place and all(each.target in work.release.versions for each in in_place.arrivals):
             return playback.verbatim(work.release, in_place)
+    then = playback.release.agent(agent) if agent in playback.release.versions else None
+    tool, old_tool = work.agent.tools.get(name), then and then.tools.get(name)
     if not (then and tool and old_tool):
         return await _without_function(handler, work, playback)
     same_source = tool.mcp == old_tool.mcp and (not tool.mcp or work.agent.mcp_servers == then.mcp_servers)
@@ -112,12 +115,12 @@ def _functions_step(run: Run) -> str:
 
 
 async def _is_unchanged(work: Work, playback: Playback, old_name: str | None, name: str | None) -> bool:
-    if not (old_name and name):
+    if name is None or name != old_name:
         return old_name == name
     old_id, new_id = (release.versions[work.agent_name].snapshot for release in (playback.release, work.release))
-    snapshot = work.services.snapshot
-    return (old_id, old_name) == (new_id, name) or await asyncio.to_thread(
-        lambda: old_name == name and fingerprint(snapshot(old_id), name) == fingerprint(snapshot(new_id), name)
+    load = work.services.snapshot
+    return old_id == new_id or await asyncio.to_thread(
+        lambda: fingerprint(load(old_id), name) == fingerprint(load(new_id), name)
     )
 
 

@@ -53,6 +53,8 @@ class CopilotRequest(Shape):
     reply: str | None = None
     changes: list[FileDiff] = []
     test_flows: list[FlowView] = []
+    tests_failed: bool = False
+    """One of them stopped or had a failed run, whatever `reply` says."""
     credits: Amount | None = None
     model: str | None = None
 
@@ -121,6 +123,6 @@ def _view(request: Request) -> CopilotRequest:
     plain = ("id", "text", "flow", "by", "asked_at", "status", "progress", "code_id", "error")
     told = {name: getattr(request, name) for name in plain}
     if proposal := request.proposal:
-        told |= {name: getattr(proposal, name) for name in ("reply", "test_flows", "credits", "model")}
+        told |= {name: getattr(proposal, name) for name in ("reply", "test_flows", "tests_failed", "credits", "model")}
         told["changes"] = [FileDiff.of(change) for change in proposal.changes]
     return CopilotRequest(**told, code=[FileDiff.of(change) for change in request.code])
