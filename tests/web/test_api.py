@@ -130,8 +130,11 @@ async def test_with_no_worker_work_is_left_with_temporal(shop, site, monkeypatch
     await shop.stop_worker()
 
     await site.json("mert", "POST", f"/api/approvals/{approval.id}", {"approved": False}, status=202)
+    page = (await site.ask("ada", "POST", f"/approvals/{approval.id}", data={"verdict": "reject"})).headers["Location"]
+    assert "No worker is running" in await site.html("ada", page)
     await shop.start_worker()
     assert (await shop.ended(flow_id)).approvals[0].status == "rejected"
+    assert "No worker is running" not in await site.html("ada", page)
 
 
 async def test_with_temporal_down_and_no_folder_pages_still_work(shop, serve):

@@ -62,7 +62,7 @@ class Spending:
     credits: Decimal
 
 
-def version(connection: sa.Connection, workspace: str, flow_id: str) -> str:
+def revision(connection: sa.Connection, workspace: str, flow_id: str) -> str:
     """Changes whenever the flow's JSON may have, and costs far less."""
     flow, step = tables.flows.c, tables.steps.c
     ended = sa.select(sa.func.count(step.ended_at)).where(step.flow == flow.key).scalar_subquery()

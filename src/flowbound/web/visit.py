@@ -37,6 +37,10 @@ class Visit:
         self.deferred = False
         """Set by an operation that left its work with Temporal, because no worker answered."""
 
+    def deferral(self, revision: str) -> dict[str, str]:
+        """The query that has a page say that work was deferred, for as long as the page is at `revision`."""
+        return {"notice": "deferred", "at": revision} if self.deferred else {}
+
     def may(self, role: Role) -> bool:
         return RANKS[self.role] >= RANKS[role]
 

@@ -10,7 +10,7 @@ from flowbound.core import subscriptions
 from flowbound.core.flow.details import Raised
 from flowbound.core.views import ApprovalView, FlowView, RunView
 from flowbound.errors import InvalidInput
-from flowbound.store import catalog, flows
+from flowbound.store import browsing, catalog, flows
 from flowbound.web import bodies
 from flowbound.web.api import approvals as api
 from flowbound.web.api.flows import get_flow
@@ -76,8 +76,9 @@ async def decide(visit: Visit, form: Form, id: str) -> str:
         if approved and form.get(each.field, each.text) != each.text
     }
     verdict = {"approved": approved, "comment": form.get("comment", "").strip() or None, "args": corrections or None}
+    revision = await visit.read(browsing.revision, found.flow_id)
     await api.decide(visit, id, validated(api.Verdict, verdict))
-    return link("flows", found.flow_id, notice=visit.deferred and "deferred")
+    return link("flows", found.flow_id, **visit.deferral(revision))
 
 
 def _arguments(found: ApprovalView) -> list[Argument]:

@@ -39,7 +39,8 @@ async def flows(visit: Visit) -> web.Response:
 async def flow(visit: Visit, id: str) -> web.Response:
     now, asked = datetime.now(UTC), visit.request.query
     # The page asks again every second. It gets a new one if the flow has changed, or its durations are out of date.
-    version = f"{await visit.read(browsing.version, id)}.{int(now.timestamp() // _CLOCK_SECONDS)}"
+    revision = await visit.read(browsing.revision, id)
+    version = f"{revision}.{int(now.timestamp() // _CLOCK_SECONDS)}"
     if visit.request.headers.get("X-Unless-Version") == version:
         return web.Response(status=204)
     found = await api.get_flow(visit, id)
@@ -48,6 +49,7 @@ async def flow(visit: Visit, id: str) -> web.Response:
     return await visit.render(
         "flow.html",
         flow=found,
+        revision=revision,
         version=version,
         story=story(found),
         chosen=chosen,
@@ -83,8 +85,9 @@ async def start(visit: Visit, form: Form) -> str:
 
 @routes.action("/flows/{id}/stop")
 async def stop(visit: Visit, _form: Form, id: str) -> str:
+    revision = await visit.read(browsing.revision, id)
     await api.stop_flow(visit, id)
-    return link("flows", id, notice=visit.deferred and "deferred")
+    return link("flows", id, **visit.deferral(revision))
 
 
 def _history_link(visit: Visit, found: FlowView) -> str | None:

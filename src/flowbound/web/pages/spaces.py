@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from flowbound.core.conversations import space_name
+from flowbound.core.conversations import Space, space_name
 from flowbound.store import browsing
 from flowbound.store import spaces as store
 from flowbound.web.api import spaces as api
@@ -35,11 +35,22 @@ async def space(visit: Visit, name: str) -> web.Response:
     }
     open_flows = await visit.read(browsing.open_flows, {each.flow_id for each in messages.items if each.flow_id})
     return await visit.render(
-        "space.html", name=name, space=found, messages=messages, scripted=scripted, open_flows=open_flows
+        "space.html",
+        name=name,
+        space=found,
+        messages=messages,
+        scripted=scripted,
+        open_flows=open_flows,
+        revision=_revision(found),
     )
 
 
 @routes.action("/spaces/{name}")
 async def say(visit: Visit, form: Form, name: str) -> str:
+    revision = _revision(await visit.read(store.find, space_name(name)))
     await api.say(visit, name, validated(api.Words, {"text": form.get("text", "").strip()}))
-    return link("spaces", name, notice=visit.deferred and "deferred")
+    return link("spaces", name, **visit.deferral(revision))
+
+
+def _revision(found: Space | None) -> str:
+    return str(found.message_count if found else 0)
