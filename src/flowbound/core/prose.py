@@ -48,10 +48,9 @@ def _paragraphs(text: str) -> Iterator[str]:
 
 def _without_spans(paragraph: str) -> tuple[str, bool]:
     """A paragraph's prose, and whether it ends at three backticks that nothing closes."""
-    runs = list(_BACKTICKS.finditer(paragraph))
-    last_of_length = {len(run[2]): run.start(2) for run in runs}
+    last_of_length = {len(run[2]): run.start(2) for run in _BACKTICKS.finditer(paragraph)}
     kept, position, open_length = [], 0, 0
-    for run in runs:
+    for run in _BACKTICKS.finditer(paragraph):
         start, end = run.span(2)
         if open_length:
             if end - start == open_length:
