@@ -153,6 +153,7 @@ flows = sa.Table(
     sa.Index(None, "workspace", "started_at"),
     sa.Index(None, "workspace", "status", "started_at"),
     sa.Index(None, "workspace", "quiet", "started_at"),
+    sa.Index(None, "workspace", "status", "quiet", "started_at"),
 )
 flow_agents = sa.Table(
     "flow_agents",
@@ -166,6 +167,8 @@ flow_agents = sa.Table(
     required("microcredits", sa.BigInteger),
     sa.Index(None, "workspace", "agent", "started_at"),
     sa.Index(None, "workspace", "agent", "status", "started_at"),
+    sa.Index(None, "workspace", "agent", "quiet", "started_at"),
+    sa.Index(None, "workspace", "agent", "status", "quiet", "started_at"),
 )
 runs = sa.Table(
     "runs",
