@@ -16,13 +16,14 @@ async def test_the_example_team_from_the_command_line(tmp_path, database_url, te
         git(project, *arguments)
     team = Commands(project.parent, FLOWBOUND_DATABASE_URL=database_url, TEMPORAL_ADDRESS=temporal_server.address)
     team.run("publish")
+    assert team.json("say", "room", "Is anyone there?", "--as", "ada")["status"] == "running", "no worker can tell yet"
     with team.background("worker"):
         assert team.json("say", "room", "@ada hello", "--as", "ada", "--wait") is None
         flow = team.json("say", "room", "@dev the discount is wrong", "--as", "ada", "--wait")
         assert [run["agent"] for run in flow["runs"]] == ["developer", "reviewer", "tester"]
         team.run("approve", flow["runs"][2]["approvals"][0]["id"], "--as", "ada", "--wait")
 
-    assert [message["kind"] for message in team.json("messages", "room")] == ["member"] * 2 + ["agent"] * 4
+    assert [message["kind"] for message in team.json("messages", "room")] == ["member"] * 3 + ["agent"] * 4
     space = team.json("space", "room", "--mode", "plan", "--drop", "tester")
     assert (space["mode"], space["agents"]) == ("plan", ["developer", "reviewer"])
     assert "percent // 100" in (Path(space["worktrees"][0]) / "prices.py").read_text()

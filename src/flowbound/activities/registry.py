@@ -1,5 +1,6 @@
 """The activities that a worker registers, under the names that histories know them by."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -93,6 +94,11 @@ async def _guarded(work: Awaitable[T]) -> T:
     """Temporal retries only while the database is away. Anything else would fail the same way for ever."""
     try:
         return await work
+    except asyncio.CancelledError:
+        if (why := activity.cancellation_details()) and (why.not_found or why.timed_out):
+            # As when the flow has been stopped. The SDK would log a traceback.
+            raise ApplicationError("Temporal no longer waits for this activity.", category=_EXPECTED) from None
+        raise
     except Unavailable as error:
         log.warning("waiting for the database", flow=activity.info().workflow_id, error=str(error))
         raise ApplicationError(str(error), type="Unavailable") from None

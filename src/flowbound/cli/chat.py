@@ -13,9 +13,9 @@ async def chat(call: Invocation, space: SpaceName, member: Member) -> None:
     if call.as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput("`chat` needs a terminal. In a script, use `say` and `messages`.")
     from flowbound.cli.chat_room import ChatRoom
-    from flowbound.cli.speaking import Speaker
+    from flowbound.cli.launch import Launch
     from flowbound.core.conversations import space_name
 
-    launcher = Speaker(call, test=False).launcher
-    launcher.find("member", member, launcher.release.workspace.members)
-    await ChatRoom(call.database, await call.client(), launcher.release, space_name(space), member).run()
+    launch = Launch(call)
+    launch.find("member", member, launch.release.workspace.members)
+    await ChatRoom(call.database, await call.client(), launch.release, space_name(space), member).run()

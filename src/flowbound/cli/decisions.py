@@ -5,7 +5,7 @@ from typing import Any
 
 from flowbound.cli.following import Follower, report
 from flowbound.cli.invocation import Invocation
-from flowbound.cli.options import checked
+from flowbound.core.data import checked
 from flowbound.core.requests import Decision
 from flowbound.core.views import ApprovalView, FlowView
 from flowbound.errors import Refused, Unavailable

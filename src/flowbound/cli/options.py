@@ -1,14 +1,11 @@
 """Options that several commands share, and reading JSON from them."""
 
-from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Option
 
 from flowbound.errors import InvalidInput
-
-T = TypeVar("T")
 
 Wait = Annotated[
     bool, Option("--wait", help="Return once the flow is no longer running; exit with 3 if it stopped or a run failed.")
@@ -18,18 +15,6 @@ Member = Annotated[str, Option("--as", metavar="MEMBER", help="The member who do
 IdempotencyKey = Annotated[
     str | None, Option(metavar="KEY", help="A second start with this key gives the same flow, not a new one.")
 ]
-
-
-def checked(model: Callable[..., T], /, **fields: Any) -> T:
-    """A pydantic model made from options."""
-    from pydantic import ValidationError
-
-    from flowbound.core.data import explain
-
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
 
 
 def json_value(option: str, text: str, *, decimals: bool = False) -> Any:

@@ -35,12 +35,12 @@ async def say(
     wait: Wait = False,
 ) -> None:
     """Say something in a space, which is made if it is new. Mention an agent as @name."""
-    from flowbound.cli.speaking import Speaker
+    from flowbound.cli.launch import Launch
     from flowbound.core.conversations import space_name
 
-    speaker = Speaker(call, test=test)
-    speaker.launcher.find("member", member, speaker.launcher.release.workspace.members)
-    await speaker.speak(idempotency_key, wait, space=space_name(space), text=said, by=member)
+    launch = Launch(call, test=test)
+    launch.find("member", member, launch.release.workspace.members)
+    await launch.speak(idempotency_key, wait, space=space_name(space), text=said, by=member)
 
 
 async def tell(
@@ -54,11 +54,11 @@ async def tell(
     wait: Wait = False,
 ) -> None:
     """Pass a customer's message to an agent."""
-    from flowbound.cli.speaking import Speaker
+    from flowbound.cli.launch import Launch
 
-    speaker = Speaker(call, test=test)
-    speaker.launcher.find("agent", agent, speaker.launcher.release.versions)
-    await speaker.speak(idempotency_key, wait, agent=agent, text=said, customer=customer, customer_name=name)
+    launch = Launch(call, test=test)
+    launch.find("agent", agent, launch.release.versions)
+    await launch.speak(idempotency_key, wait, agent=agent, text=said, customer=customer, customer_name=name)
 
 
 def messages(call: Invocation, space: SpaceName, limit: Limit = None) -> None:
@@ -78,11 +78,11 @@ def messages(call: Invocation, space: SpaceName, limit: Limit = None) -> None:
 
 def mentions(call: Invocation, member: Annotated[str, Argument(metavar="MEMBER")], limit: Limit = None) -> None:
     """List the messages that mention a member, newest first."""
-    from flowbound.cli.speaking import Speaker
+    from flowbound.cli.launch import Launch
     from flowbound.store.spaces import mentions_of
 
-    launcher = Speaker(call, test=False).launcher
-    launcher.find("member", member, launcher.release.workspace.members)
+    launch = Launch(call)
+    launch.find("member", member, launch.release.workspace.members)
     with call.database.reading() as connection:
         found = mentions_of(connection, call.workspace, member, limit=_most(call, limit))
     call.result(found, _table(found, "Space"))

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from flowbound.cli.invocation import Invocation
-from flowbound.cli.options import checked
 from flowbound.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -80,6 +79,7 @@ def _real_model(
         if base_url or key_variable or price:
             raise InvalidInput("--base-url, --api-key-env and --price go with a real --model.")
         return None
+    from flowbound.core.data import checked
     from flowbound.core.definitions.model import Model
     from flowbound.models.pricing import check_model
     from flowbound.models.providers import check_provider

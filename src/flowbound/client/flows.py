@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import uuid4
 
-from pydantic import BaseModel, ValidationError
 from temporalio.api.common.v1 import Payload
 from temporalio.client import (
     Client,
@@ -23,12 +22,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from flowbound.client.connection import connect
 from flowbound.core import names
-from flowbound.core.data import compact, explain, plain
+from flowbound.core.data import checked, compact, plain
 from flowbound.core.requests import MAX_INPUT_BYTES, Decision, Start
 from flowbound.core.views import FlowView
 from flowbound.errors import FlowboundError, InvalidInput, NotFound, Refused, Unavailable
-
-Request = TypeVar("Request", bound=BaseModel)
 
 
 class FlowClient:
@@ -70,30 +67,30 @@ class FlowClient:
 
     async def run(self, automation: str, input: Any = None, *, idempotency_key: str | None = None) -> str:
         """Run `agent.automation` now."""
-        request = _build(Start, automation=automation, input={} if input is None else input)
+        request = checked(Start, automation=automation, input={} if input is None else input)
         return await self.start(request, idempotency_key=idempotency_key)
 
     async def emit(
         self, event: str, data: Mapping[str, Any], *, dedupe_key: str | None = None, idempotency_key: str | None = None
     ) -> str:
         """Publish `agent.event` from outside."""
-        request = _build(Start, event=event, data=data, dedupe_key=dedupe_key)
+        request = checked(Start, event=event, data=data, dedupe_key=dedupe_key)
         return await self.start(request, idempotency_key=idempotency_key)
 
     async def say(self, space: str, text: str, *, by: str, idempotency_key: str | None = None) -> str:
         """Say something in a space, as member `by`."""
-        return await self.start(_build(Start, space=space, text=text, by=by), idempotency_key=idempotency_key)
+        return await self.start(checked(Start, space=space, text=text, by=by), idempotency_key=idempotency_key)
 
     async def tell(
         self, agent: str, text: str, *, customer: str, name: str | None = None, idempotency_key: str | None = None
     ) -> str:
         """Pass a customer's message to an agent. `customer` is your own id for them, and `name` their name."""
-        request = _build(Start, agent=agent, text=text, customer=customer, customer_name=name)
+        request = checked(Start, agent=agent, text=text, customer=customer, customer_name=name)
         return await self.start(request, idempotency_key=idempotency_key)
 
     async def retry(self, flow_id: str, run: str | None = None, *, idempotency_key: str | None = None) -> str:
         """Start a linked flow from a failed or skipped run. Nothing that had finished is done again."""
-        return await self.start(_build(Start, retry=flow_id, run=run), idempotency_key=idempotency_key)
+        return await self.start(checked(Start, retry=flow_id, run=run), idempotency_key=idempotency_key)
 
     async def get(self, flow_id: str) -> FlowView:
         """The flow as it is now. For an open flow this needs a worker."""
@@ -143,11 +140,11 @@ class FlowClient:
     async def approve(
         self, flow_id: str, approval: str, *, by: str, comment: str | None = None, args: Mapping[str, Any] | None = None
     ) -> FlowView:
-        decision = _build(Decision, approval=approval, approved=True, by=by, comment=comment, args=args)
+        decision = checked(Decision, approval=approval, approved=True, by=by, comment=comment, args=args)
         return await self.decide(flow_id, decision)
 
     async def reject(self, flow_id: str, approval: str, *, by: str, comment: str | None = None) -> FlowView:
-        return await self.decide(flow_id, _build(Decision, approval=approval, approved=False, by=by, comment=comment))
+        return await self.decide(flow_id, checked(Decision, approval=approval, approved=False, by=by, comment=comment))
 
     async def stop(self, flow_id: str) -> None:
         """Ask a flow to cancel its runs and end. `result` waits until it has."""
@@ -189,13 +186,6 @@ def _failure(flow_id: str, cause: BaseException | None) -> FlowboundError:
     if isinstance(cause, ApplicationError) and cause.type == names.DECISION_REFUSED:
         return Refused(cause.message)
     return Refused(f"Flow {flow_id} has ended without a result: {cause}")
-
-
-def _build(model: type[Request], **fields: Any) -> Request:
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
 
 
 def _payload(request: Start | Decision) -> RawValue:

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from flowbound.errors import InvalidInput
+
+T = TypeVar("T")
 
 MAX_NESTING = 32
 
@@ -107,6 +109,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := get_close_matches(name[:200], names, n=1):
         return f"Did you mean `{close[0]}`?"
     return f"Choose from: {clip(', '.join(names), 400)}." if names else "There are none."
+
+
+def checked(model: Callable[..., T], /, **fields: Any) -> T:
+    """A pydantic model made from what a user gave. Raises InvalidInput."""
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

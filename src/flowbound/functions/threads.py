@@ -5,6 +5,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,9 +42,8 @@ class FunctionLoop:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _serve(self) -> None:
-        while True:
-            try:
-                self._loop.run_forever()
-            except SystemExit:
-                continue  # from a task that some function left behind
-            return self._loop.close()
+        # On leaving, the runner cancels what is still running, and lets it unwind.
+        with asyncio.Runner(loop_factory=lambda: self._loop):
+            while True:
+                with suppress(SystemExit):  # from a task that some function left behind
+                    return self._loop.run_forever()

@@ -66,6 +66,8 @@ def refuse_if_hopeless(connection: sa.Connection, workspace: str, approval: Appr
 
 async def whole(database: Database, flow: FlowView) -> FlowView:
     """A workflow's answer with no value left out. It lets the store catch up, so the next read finds no older flow."""
+    if flow.origin.space and flow.origin.note:
+        return flow  # The store keeps no flow of a message that dispatched nobody.
     deadline = time.monotonic() + _CATCH_UP_SECONDS
     while time.monotonic() < deadline:
         with suppress(NotFound):

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import ValidationError
 
 from flowbound.client import FlowClient
-from flowbound.core.data import explain, suggest
+from flowbound.core.data import checked, suggest
 from flowbound.core.requests import Start
 from flowbound.core.views import FlowView
 from flowbound.errors import FlowboundError, InvalidInput
@@ -31,10 +30,7 @@ class Trials:
 
     async def run(self, draft: Draft, **origin: Any) -> FlowView:
         """The ended test flow that these fields of `Start` describe. One that takes too long is stopped."""
-        try:
-            start = Start(**origin, test=True, draft=draft.release.id)
-        except ValidationError as error:
-            raise InvalidInput(explain(error)) from None
+        start = checked(Start, **origin, test=True, draft=draft.release.id)
         for kind, name, known in (
             ("automation", start.automation, draft.release.automations),
             ("event", start.event, draft.release.events),
