@@ -67,6 +67,8 @@ def fill(connection, workspace, count, kind_of):
         ask = Ask(id=f"approval-{number}", agent="main", title="15% off marinara")
         asked = [Approval(ask=ask, position=0, run="run", step="step", asked_at=at, expires_at=now)]
         flows.save(connection, ref, Changes(revision=1, totals=totals, approvals=asked if status == WAITING else []))
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("ANALYZE")  # as autovacuum does, where flows arrive over weeks
     return credentials.issue(connection, workspace, "ada", "token")
 
 
