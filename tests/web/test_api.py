@@ -199,18 +199,24 @@ async def test_pauses_and_limits_apply_to_the_next_flow(shop, site):
 
 async def test_a_space_and_the_list_of_flows_show_what_is_under_way(shop, site):
     tools = {"look": {"function": "fn.look"}, "post": {"function": "fn.look", "approval": True}}
-    replies = [calls(("look", {})), calls(("post", {})), {"say": "Asked."}]
+    replies = [calls(("look", {})), calls(("post", {})), {"say": "Asked."}, {"say": "Posted."}]
     code = "async def look(ctx):\n    mark('looking')\n    await until('go')"
     await shop.open({"crier": {"tools": tools}}, code, **scripted(crier=replies))
     flow_id = await shop.client.say("kitchen", "@crier tell them", by="can")
     await shop.marked("looking")
     assert "crier at work" in await site.html("can", "/spaces/kitchen")
     shop.mark("go")
-    await shop.settled(flow_id)
+    [approval] = (await shop.settled(flow_id)).approvals
+    assert "@crier tell them" in await site.html("can", f"/approvals/{approval.id}")
+    page = await site.html("can", f"/flows/{flow_id}")
+    assert "asked to use <code>post</code>" in page
+    assert "used <code>post</code>" not in page
     for path in ("/spaces/kitchen", "/flows"):
         assert "Waiting for ada or mert" in await site.html("can", path)
         assert "Waiting for you" in await site.html("mert", path)
     assert "crier at work" not in await site.html("can", "/spaces/kitchen")
+    await shop.client.approve(flow_id, approval.id, by="mert")
+    assert story(await shop.ended(flow_id))[-1].startswith("`crier` used `post`")
 
 
 async def test_a_deep_flow_with_no_wide_fork_is_folded_too(shop):

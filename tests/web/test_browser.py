@@ -5,8 +5,20 @@ from playwright.async_api import expect
 
 from support.harness import calls, event, on, scripted
 
-PHONE = {"width": 375, "height": 740}
+PHONE, DESKTOP = {"width": 375, "height": 740}, {"width": 1280, "height": 800}
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
+
+
+async def check_accessible(page):
+    """Axe finds nothing serious and nothing overflows: on a dark phone, and then on a light desktop."""
+    await page.evaluate(Axe().axe_script)
+    for size, scheme in ((PHONE, "dark"), (DESKTOP, "light")):
+        await page.set_viewport_size(size)
+        await page.emulate_media(color_scheme=scheme)
+        violations = (await page.evaluate("axe.run({resultTypes: ['violations'], preload: false})"))["violations"]
+        serious = [each for each in violations if each["impact"] in ("serious", "critical")]
+        assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], (page.url, scheme)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], page.url
 
 
 async def test_the_basil_story_from_run_now_to_completed(basil, visit):
@@ -51,18 +63,10 @@ async def test_every_page_passes_axe_and_fits_a_phone(basil, visit):
         *("/agents/main/automations/propose/runs", "/records", "/records/campaign", "/spaces", "/spaces/kitchen"),
         *("/credits", "/limits", "/draft", "/sign-in"),
     ]
-    page, axe, findings = await visit(basil, "ada", "/limits"), Axe(), []
+    page = await visit(basil, "ada", "/limits")
     for path in paths:
         await page.goto(path)
-        await page.evaluate(axe.axe_script)
-        for size, scheme in (({"width": 1280, "height": 800}, "light"), (PHONE, "dark")):
-            await page.set_viewport_size(size)
-            await page.emulate_media(color_scheme=scheme)
-            violations = (await page.evaluate("axe.run({resultTypes: ['violations'], preload: false})"))["violations"]
-            serious = (each for each in violations if each["impact"] in ("serious", "critical"))
-            findings += [(path, scheme, each["id"], each["nodes"][0]["html"]) for each in serious]
-            assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
-    assert findings == []
+        await check_accessible(page)
 
 
 async def test_a_flow_stopped_at_500_runs_says_why_and_stays_small(shop, site, visit):
@@ -99,6 +103,7 @@ async def test_a_flow_stopped_at_500_runs_says_why_and_stays_small(shop, site, v
     assert await page.locator(".across .box").count() < 10
     assert await page.locator("*").count() < 2000
     await expect(page.locator(".timeline li", has_text="mill reported second")).to_contain_text("×100")
+    await check_accessible(page)
     await page.locator(".across .box.skipped").click()
     await expect(page.locator(".chosen:visible h2")).to_have_text("11 runs in this box")
     await page.locator(".chosen:visible a").last.click()

@@ -9,7 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flowbound.core.conversations import SUMMONS
 from flowbound.core.flow import render
+from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import Run
 from flowbound.core.views import (
@@ -22,7 +24,7 @@ from flowbound.core.views import (
     TeamCallView,
     View,
 )
-from flowbound.store import flows, records, tables
+from flowbound.store import flows, records, steps, tables
 
 Place = tuple[datetime, str]
 """Where a page ended: the time and the id of its last row."""
@@ -76,6 +78,15 @@ def open_flows(connection: sa.Connection, workspace: str, among: Collection[str]
     query = sa.select(flow.id).filter_by(workspace=workspace, ended_at=None).where(flow.id.in_(among))
     ids = connection.scalars(query.order_by(flow.started_at)).all()
     return [flows.get(connection, workspace, flow_id) for flow_id in ids]
+
+
+def opening_message(connection: sa.Connection, flow: FlowView) -> str | None:
+    """What a member or a customer wrote, if that started the flow."""
+    if flow.origin.kind != "message":
+        return None
+    opening = steps.details(connection, flow.temporal_run_id, [OPENING_STEP])
+    summons = (event.data for details in opening for event in details.raised if event.key == SUMMONS and event.data)
+    return next((each.get("typed") or each["text"] for each in summons), None)
 
 
 def pending_approvals(connection: sa.Connection, workspace: str) -> int:

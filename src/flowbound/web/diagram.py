@@ -118,7 +118,7 @@ def down(roots: Sequence[Box]) -> Drawing:
         above = placed[parent.key] if parent else None
         is_fork = parent is not None and len(parent.children) > 1
         left = min(above.x + is_fork * (_INDENT + 12), _PHONE_WIDTH - WIDTH) if above else 2
-        top += _LABEL_HEIGHT + 14
+        top += _LABEL_HEIGHT + 14 + (_ROW_GAP if above is None and placed else 0)
         placed[box.key] = Placed(box, left, top, _PHONE_WIDTH - 2 - left)
         rail = (above.x if above else left) + 12
         if above is None:

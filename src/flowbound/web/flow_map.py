@@ -117,7 +117,7 @@ class FlowMap:
 def _approval_box(approval: ApprovalView) -> Box:
     href, note = link("approvals", approval.id), f"by {approval.by}" if approval.by else ""
     title = "Approval" if approval.data == approval.requested else "Approval, corrected"
-    return Box(approval.id, title, approval.title, href, "", approval.status, note, kind="approval")
+    return Box(approval.id, title, words.request(approval), href, "", approval.status, note, kind="approval")
 
 
 def _cost(credits: Decimal) -> str:

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from flowbound.core.data import clip
+from flowbound.core.flow.runs import stage_id
 from flowbound.core.views import ApprovalView, EventView, FlowView, RunView
-from flowbound.web.words import listing
+from flowbound.web.words import listing, request
 
 _SENTENCES = 6
 _UNDECIDED = {"expired": "expired", "assumed": "was assumed approved, as this is a test"}
@@ -42,6 +43,8 @@ def _sentences(flow: FlowView) -> Iterator[str]:
 
 def _deeds(run: RunView) -> Iterator[str]:
     """Nothing, for a run of which there is no more to say than that it ran."""
+    approved_call = stage_id(run.id, "tool")
+    yield from (f"used `{call.tool}`" for call in run.tool_calls if call.id == approved_call and not call.error)
     if run.team_calls:
         yield f"asked {listing(f'`{call.agent}`' for call in run.team_calls)}"
     if raised := [event for event in run.events if event.status in ("published", "simulated")]:
@@ -63,7 +66,7 @@ def _deeds(run: RunView) -> Iterator[str]:
 
 
 def _title(approval: ApprovalView) -> str:
-    return f"“{_quoted(approval.title, 60)}”"
+    return f"“{_quoted(request(approval), 60)}”"
 
 
 def _subject(events: list[EventView]) -> str:

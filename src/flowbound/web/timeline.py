@@ -72,9 +72,7 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
         yield Entry(at(call.at), "team", f"`{call.asked_by}` asked `{call.agent}`", call.status, href)
     for used in run.tool_calls:
         if used.error or not used.tool.startswith(("ask_", "publish_")):
-            yield Entry(
-                at(used.at), "tool", f"`{used.agent}` used `{used.tool}`", "failed" if used.error else "", own_page
-            )
+            yield Entry(at(used.at), "tool", words.use(used, run), "failed" if used.error else "", own_page)
     for event in run.events:
         href = event_link(event.agent, event.key)
         yield Entry(at(event.at), "event", f"`{event.agent}` reported `{event.key}`", event.status, href)
@@ -83,10 +81,8 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
         text = f"`{run.agent}` {record.action} a `{record.type}`"
         yield Entry(at(record.at), "record", text, "simulated" if record.simulated else "", href)
     for approval in run.approvals:
-        href = link("approvals", approval.id)
-        yield Entry(
-            at(approval.asked_at), "approval", approval.title, approval.status, href, approval.decided_at or now
-        )
+        href, until = link("approvals", approval.id), approval.decided_at or now
+        yield Entry(at(approval.asked_at), "approval", words.request(approval), approval.status, href, until)
         if approval.by and approval.decided_at:
             yield Entry(approval.decided_at, "approval", f"`{approval.by}` {approval.status} it", "", href)
     for message in run.messages:

@@ -8,7 +8,7 @@ from cronsim import CronSim
 
 from flowbound.core.definitions.automation import Trigger
 from flowbound.core.rules import Rule
-from flowbound.core.views import Delivery, FlowSummary, Origin, RunView, amount
+from flowbound.core.views import ApprovalView, Delivery, FlowSummary, Origin, RunView, ToolCallView, amount
 
 # How each status looks, and what it is called where that is not its own name.
 TONES = {
@@ -106,6 +106,17 @@ def origin(flow: FlowSummary) -> str:
 
 def run_name(run: RunView) -> str:
     return f"{run.agent}.{run.automation}" if run.automation else run.agent
+
+
+def request(approval: ApprovalView) -> str:
+    """A held call's own title is the call, written as code."""
+    return approval.tool.replace("_", " ").capitalize() if approval.tool else approval.title
+
+
+def use(call: ToolCallView, run: RunView) -> str:
+    """A held call was not made, and must not read as if it had been."""
+    is_held = (call.result or "").startswith("Held:") and any(each.tool == call.tool for each in run.approvals)
+    return f"`{call.agent}` {'asked to use' if is_held else 'used'} `{call.tool}`"
 
 
 def why_stopped(flow: FlowSummary) -> str:

@@ -63,7 +63,13 @@ async def approval(visit: Visit, id: str) -> web.Response:
     chain = _chain(flow, found) if any(each.id == id for each in flow.approvals) else []
     starts = await visit.read(_would_start, found, visit.member)
     return await visit.render(
-        "approval.html", approval=found, flow=flow, chain=chain, starts=starts, arguments=_arguments(found)
+        "approval.html",
+        said=await visit.site.database.read(browsing.opening_message, flow),
+        approval=found,
+        flow=flow,
+        chain=chain,
+        starts=starts,
+        arguments=_arguments(found),
     )
 
 

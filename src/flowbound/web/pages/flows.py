@@ -51,6 +51,7 @@ async def flow(visit: Visit, id: str) -> web.Response:
         flow=found,
         revision=revision,
         version=version,
+        said=await visit.site.database.read(browsing.opening_message, found),
         story=story(found),
         chosen=chosen,
         drawings=diagram.both(chosen.roots),
