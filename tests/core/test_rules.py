@@ -33,8 +33,9 @@ def test_without_a_schema_a_value_compares_by_its_json_type():
     assert Rule(field="a.0.b", op="eq", value=1.0).verdict({"a": [{"b": 1}]})
 
 
-def test_an_amount_in_text_is_ordered_against_a_number():
-    verdicts = [rule("gt", 200).verdict({"x": amount}) for amount in ("1000.00", "30", "lots")]
+@pytest.mark.parametrize("limit", [200, "200.00"])
+def test_an_amount_in_text_is_ordered_as_a_number(limit):
+    verdicts = [rule("gt", limit).verdict({"x": amount}) for amount in ("1000.00", "30", "lots")]
     assert verdicts == [True, False, None]
 
 

@@ -6,7 +6,9 @@ import sqlalchemy as sa
 
 from flowbound.client import Start, connect
 from flowbound.store import tables
+from flowbound.workspace.controls import pause, resume
 from support.harness import event, on
+from support.waiting import eventually
 
 CODE = """
 async def emit(ctx):
@@ -57,6 +59,29 @@ async def test_200_deliveries_for_20_orders_never_overlap_on_two_workers(shop, t
     assert endings["completed"] + endings["busy"] == 200
     assert endings["completed"] == len(shop.marks()) / 2 >= 60
     assert await slots_left(shop) == []
+
+
+async def test_runs_that_wait_for_a_slot_go_on_waiting_while_paused(shop):
+    code = "async def work(ctx):\n    mark('began')\n    await until('go on')"
+    await shop.open({"a": {"automations": {"work": {"action": "fn.work", "concurrency": 1}}}}, code)
+
+    async def holding():
+        return [slot.held for slot in await slots_left(shop)]
+
+    async def second_is_in_line():
+        return await holding() == [True, False]
+
+    first = await shop.client.run("a.work")
+    await shop.marked("began")
+    second = await shop.client.run("a.work")
+    await eventually(second_is_in_line)
+    pause(shop.database, shop.name, "a.work")
+    shop.mark("go on")
+    await shop.ended(first)
+    assert (await holding(), shop.marks()) == ([False], ["began", "go on"])
+
+    resume(shop.database, shop.name, "a.work")
+    assert (await shop.ended(second)).runs[0].status == "completed"
 
 
 async def test_a_run_holds_no_slot_while_its_approval_waits(shop):

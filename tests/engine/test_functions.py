@@ -52,9 +52,13 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
     async def cancels(ctx):
         raise asyncio.CancelledError
     async def opaque(ctx):
+        mark("opaque")
         return object()
+    async def forgets(ctx):
+        ctx.records.create("note", {"text": "hi"})
     """
-    others = {name: {"action": f"fn.{name}", "attempts": 1} for name in ("slow", "leaves", "cancels", "opaque")}
+    others = {name: {"action": f"fn.{name}", "attempts": 1} for name in ("slow", "leaves", "cancels", "forgets")}
+    others["opaque"] = {"action": "fn.opaque"}
     others["slow"]["timeout_seconds"] = 0.2
     await shop.open(
         agent(go={"check": "fn.check", "action": "fn.broken", "attempts": 2}, **others), code, records=NOTES
@@ -70,8 +74,9 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
     assert (await shop.emit("a.ping", dedupe_key="k")).event.status == "published"
 
     causes = {"slow": "timed out after 0.2", "leaves": "SystemExit(3)", "cancels": "Cancelled", "opaque": "as JSON"}
-    for name, cause in causes.items():
+    for name, cause in (causes | {"forgets": "`create` did nothing, as it has no `await`"}).items():
         assert cause in (await shop.run(f"a.{name}")).runs[0].error
+    assert shop.marks().count("opaque") == 1
 
 
 async def test_a_false_condition_ends_the_run(shop):
@@ -124,6 +129,48 @@ async def test_a_keyed_effect_happens_once_across_racing_flows(shop):
     flows = await asyncio.gather(*(shop.run("a.go", {"order": order}) for order in (1, 1, 1, 2)))
     assert [flow.runs[0].reply for flow in flows] == [f"receipt for {order}" for order in (1, 1, 1, 2)]
     assert sorted(shop.marks()) == ["1", "2"]
+
+
+async def test_an_effect_outlasts_its_attempts_timeout_and_none_begins_after_it(shop):
+    code = """
+    import time
+    async def pay():
+        mark("paying")
+        await until("attempt 2")
+        return "receipt"
+    async def slow(ctx):
+        mark(f"attempt {1 + ('paying' in marks())}")
+        return await ctx.effect("refund", pay, key="order-1")
+    def late(ctx):
+        while "go on" not in marks():
+            time.sleep(0.02)
+        try:
+            ctx.effect("refund", mark, "paying late")
+        finally:
+            mark("left")
+    """
+    late = {"action": "fn.late", "timeout_seconds": 0.1, "attempts": 1}
+    await shop.open(agent(slow={"action": "fn.slow", "timeout_seconds": 1}, late=late), code)
+    assert (await shop.run("a.slow")).runs[0].reply == "receipt"
+    assert "outcome is unknown" in (await shop.run("a.late")).runs[0].error
+    shop.mark("go on")
+    await shop.marked("left")
+    assert [line for line in shop.marks() if "paying" in line] == ["paying"]
+
+
+async def test_an_effect_never_gets_the_result_of_another(shop):
+    code = """
+    def pay(order):
+        if order == "B":
+            raise ConnectionError
+        mark(order)
+    async def go(ctx):
+        for order in ("A", "B"):
+            if order not in marks():
+                await ctx.effect("pay", pay, order)
+    """
+    await shop.open(agent(go={"action": "fn.go", "attempts": 2}), code)
+    assert "with other arguments" in (await shop.run("a.go")).runs[0].error
 
 
 async def test_a_channel_that_drops_the_connection_gets_the_same_key_again(shop, monkeypatch):

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from flowbound.store import credentials
 from flowbound.web.modules import ROUTES
-from support.harness import MEMBERS, Shop
+from support.harness import MEMBERS, Shop, event, on
 
 AGENTS = {"desk": {"automations": {"ask": {"action": "fn.ask"}}}}
 CODE = """
@@ -136,6 +136,17 @@ async def test_only_an_admin_changes_what_is_live(shop, site, member):
         await site.json(member, method, f"/api{path}", status=403)
         assert (await site.ask(member, "POST", path, data={"runs": "5"})).status == 403
     assert "Pause" not in await site.html(member, "/agents/desk")
+
+
+async def test_only_an_admin_can_stand_in_for_a_trigger(shop, site):
+    events = {"open": event(), "trusted": event() | {"tool": False}}
+    automations = {"tick": {"when": {"schedule": "0 0 1 1 *"}}, "pay": on("approval.decided")}
+    await shop.open({"desk": {"events": events, "automations": automations}}, CODE)
+    for start in ({"automation": "desk.tick"}, {"event": "desk.open"}):
+        await site.json("can", "POST", "/api/flows", start, status=201)
+    for start in ({"automation": "desk.pay", "input": {"data": {"approved": True}}}, {"event": "desk.trusted"}):
+        await site.json("mert", "POST", "/api/flows", start, status=403)
+        await site.json("ada", "POST", "/api/flows", start, status=201)
 
 
 async def test_one_workspace_cannot_read_another_in_the_same_database(shop, site, serve, tmp_path):

@@ -121,6 +121,7 @@ def test_a_bad_file_is_named(shop, file, content, message):
         (MAIN, RULE, "{field: remaining, op: gt, value: '10'}, {field: remaining, op: lt, value: 9}", "never match"),
         (MAIN, RULE, "{field: product, op: exists, value: false}", "can never match"),
         (MAIN, TOOL, "{function: campaigns.propose, writes: true}", "allow_writes"),
+        (MAIN, TOOL, held("true"), "a test flow really calls it"),
         (MAIN, "    task:", "    concurrency: {key: product}\n    task:", "Did you mean `data.product`?"),
         ("workspace.yml", "steps: 6", "steps: 1", "takes 2 steps, which is longer than the step limit of 1"),
     ],

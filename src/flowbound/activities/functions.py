@@ -12,11 +12,10 @@ from flowbound.activities.work import AttemptFailed, Handler, Work
 from flowbound.activities.world import StoredWorld
 from flowbound.core.data import plain
 from flowbound.core.flow.outcomes import Outcome
-from flowbound.core.flow.values import place_id
 from flowbound.core.intents import Intents
 from flowbound.core.rules import first_failing
 from flowbound.functions.calling import call
-from flowbound.functions.context import Context, Records
+from flowbound.functions.context import Context
 
 MAX_RESULT_BYTES = 8 * 1024 * 1024
 
@@ -36,11 +35,8 @@ class Invocation:
             intents=self.intents,
             world=StoredWorld(work.services.database, work.flow),
             test=work.flow.test,
+            writes_before=writes_before,
         )
-        if writes_before:
-            # Record ids count a step's writes, and those of an earlier flow's check have taken the first.
-            place = place_id(work.idempotency_key, writes_before)
-            self._context.records = Records(self.intents, StoredWorld(work.services.database, work.flow), place)
 
     def stand(self, intents: Intents | None = None) -> None:
         """Have the step's commit carry out these intents, or all so far."""
@@ -54,12 +50,14 @@ class Invocation:
         try:
             async with asyncio.timeout(seconds) as limit:
                 result = await work.services.function_loop.run(call(function, self._context, arguments or {}))
-            result = plain(result, "its result", MAX_RESULT_BYTES)
         except Exception as error:
-            cause = f"timed out after {seconds:g} seconds" if limit.expired() else f"failed: {describe(error)}"
+            timed_out = f"timed out after {seconds:g} seconds, so its outcome is unknown: it may still take effect"
+            cause = timed_out if limit.expired() else f"failed: {describe(error)}"
             self.stand(self.intents.without_work_since(before))
             shown = {} if work.step.kind == "tool" else {"check": self.check}
             raise AttemptFailed(work.failed(f"`{name}` {cause}", **shown)) from None
+        # Not an AttemptFailed: another attempt would do all the work again, and fail the same way.
+        result = plain(result, f"`{name}` has run, but its result", MAX_RESULT_BYTES)
         self.stand()
         return result
 

@@ -76,7 +76,10 @@ def _sort(work: Work, offers: dict[str, Offer], call: str, part: ToolCallPart, i
     except InvalidInput as error:
         into.requested.append(RequestedCall(id=call, tool=name, arguments=arguments, error=data.clip(str(error), 1000)))
         return
-    into.requested.append(RequestedCall(id=call, tool=name, arguments=arguments, result=_HELD if policy else None))
+    is_held = policy is not None
+    into.requested.append(
+        RequestedCall(id=call, tool=name, arguments=arguments, result=_HELD if is_held else None, held=is_held)
+    )
     cost: dict[str, Any] = {"cost": offer.tool.credits} if offer.tool else {}
     if policy is None:
         into.calls.append(Call(id=call, tool=name, member=offer.member, in_order=offer.in_order, **cost))

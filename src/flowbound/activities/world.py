@@ -13,14 +13,12 @@ import sqlalchemy as sa
 from flowbound.activities.ledger import LEASE
 from flowbound.activities.raising import simulated_records
 from flowbound.activities.services import patiently
-from flowbound.core.data import compact, plain
+from flowbound.core.data import compact
 from flowbound.core.flow.state import FlowRef
-from flowbound.errors import InvalidInput, Unavailable
+from flowbound.errors import Unavailable
 from flowbound.functions.context import Record
 from flowbound.store import once, records
 from flowbound.store.database import Database
-
-_MAX_RESULT_BYTES = 1024 * 1024
 
 
 class StoredWorld:
@@ -64,7 +62,7 @@ class StoredWorld:
 
         renewing = asyncio.create_task(keep_holding())
         try:
-            result = _as_json(await do())
+            result = await do()
         except BaseException:
             renewing.cancel()
             with suppress(Unavailable):
@@ -85,11 +83,3 @@ _Stored = records.Record
 
 def _seen(record: _Stored) -> Record:
     return Record(type=record.type, id=record.id, values=record.values)
-
-
-def _as_json(result: object) -> Any:
-    """The effect has happened, so a result that cannot be kept must not turn it into a failure."""
-    try:
-        return plain(result, "the result", _MAX_RESULT_BYTES)
-    except InvalidInput:
-        return None

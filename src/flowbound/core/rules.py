@@ -13,7 +13,7 @@ from flowbound.core.definitions.base import Definition
 from flowbound.core.fields import Field
 from flowbound.errors import InvalidInput
 
-_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERED_TYPES = ("number", "money", "date", "datetime", "text")
 _NOT_TEXT = ("number", "money", "boolean", "date", "datetime")
 _NUMBER = Field(type="number")
@@ -34,7 +34,7 @@ class Rule(Definition):
             raise ValueError(f"`{self.op}` needs a `value`; to test for a missing field use `op: exists, value: false`")
         elif self.op == "in" and not isinstance(self.value, list):
             raise ValueError("`in` takes a list of values")
-        elif self.op in _ORDERINGS and isinstance(self.value, bool | list | dict):
+        elif self.op in ORDERINGS and isinstance(self.value, bool | list | dict):
             raise ValueError(f"`{self.op}` takes a number or text")
         return self
 
@@ -49,7 +49,7 @@ class Rule(Definition):
             if field.type in _NOT_TEXT or not isinstance(self.value, str):
                 raise InvalidInput(f"`contains` looks for text in text, and `{self.field}` is a {field.type}")
             return self.value
-        if self.op in _ORDERINGS and field.type not in _ORDERED_TYPES:
+        if self.op in ORDERINGS and field.type not in _ORDERED_TYPES:
             raise InvalidInput(f"a {field.type} has no order, so `{self.op}` cannot apply")
         if self.op == "in" and isinstance(self.value, list):
             return [field.read(item) for item in self.value]
@@ -65,7 +65,10 @@ class Rule(Definition):
         if field:
             with suppress(InvalidInput):
                 return self._compare(field.read(found), self.operand(field))
-        return self._compare(_by_json_type(found), self.operand(None))
+        found, wanted = _by_json_type(found), self.operand(None)
+        if self.op in ORDERINGS and isinstance(wanted := _number_if_possible(wanted), Decimal):
+            found = _number_if_possible(found)  # Money travels as text, and so do a form's values.
+        return self._compare(found, wanted)
 
     def _compare(self, found: Any, wanted: Any) -> bool | None:
         match self.op:
@@ -80,9 +83,7 @@ class Rule(Definition):
             case "contains":
                 return isinstance(found, str) and isinstance(wanted, str) and wanted in found
             case _:
-                # Money travels as text, and so do a form's values.
-                found, wanted = _like(wanted, found), _like(found, wanted)
-                return bool(_ORDERINGS[self.op](found, wanted)) if type(found) is type(wanted) else None
+                return bool(ORDERINGS[self.op](found, wanted)) if type(found) is type(wanted) else None
 
 
 def first_failing(rules: Iterable[Rule], data: object, fields: Mapping[str, Field] | None = None) -> Rule | None:
@@ -98,14 +99,12 @@ def _by_json_type(value: object) -> Any:
     return value
 
 
-def _like(model: object, value: object) -> Any:
-    """`value`, read as a number if `model` is one and it can be."""
-    if isinstance(model, Decimal):
-        with suppress(InvalidInput):
-            return _NUMBER.read(value)
+def _number_if_possible(value: object) -> Any:
+    with suppress(InvalidInput):
+        return _NUMBER.read(value)
     return value
 
 
 def _same(found: object, wanted: object) -> bool:
-    wanted = _like(found, wanted)
+    wanted = _number_if_possible(wanted) if isinstance(found, Decimal) else wanted
     return type(found) is type(wanted) and found == wanted

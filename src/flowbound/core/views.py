@@ -135,6 +135,8 @@ class ToolCallView(View):
     arguments: Any
     result: str | None
     error: str | None
+    held: bool = False
+    """It was not made, but put to a person."""
     at: datetime
 
 

@@ -14,7 +14,9 @@ from flowbound.functions.threads import in_thread
 async def call(function: Callable[..., Any], context: Context, arguments: Mapping[str, Any]) -> Any:
     try:
         if inspect.iscoroutinefunction(function):
-            return await function(context, **arguments)
+            result = await function(context, **arguments)
+            context.refuse_unawaited()
+            return result
         result = await in_thread(function, _Blocking(context, asyncio.get_running_loop()), **arguments)
         if inspect.iscoroutine(result):
             result.close()
@@ -22,6 +24,7 @@ async def call(function: Callable[..., Any], context: Context, arguments: Mappin
         return result
     except (SystemExit, asyncio.CancelledError) as error:
         if (task := asyncio.current_task()) and task.cancelling():
+            context.give_up()
             raise
         # The function raised it itself, and must not pass for a worker that is shutting down.
         raise RuntimeError(f"it raised {error!r}") from error

@@ -1,11 +1,10 @@
 """`ctx`: what a check, an action or a tool is given."""
 
-import asyncio
 import inspect
-from collections import Counter
-from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from functools import wraps
+from typing import Any, Protocol, TypedDict, TypeVar, cast
 
 import aiohttp
 import structlog
@@ -15,8 +14,11 @@ from flowbound.core.flow.values import place_id
 from flowbound.core.intents import Intents, Write
 from flowbound.core.views import EffectView
 from flowbound.errors import InvalidInput, NotFound
+from flowbound.functions.effects import Effects, Memory
 from flowbound.functions.http import Sessions
-from flowbound.functions.threads import in_thread
+
+Call = Coroutine[Any, Any, Any]
+Method = TypeVar("Method", bound=Callable[..., Call])
 
 _EFFECTS_NOTED = 100
 
@@ -27,16 +29,13 @@ class Record(TypedDict):
     values: dict[str, Any]
 
 
-class World(Protocol):
+class World(Memory, Protocol):
     """What a context cannot answer from memory. A worker backs it with the store, and a unit test with dicts."""
 
     async def records(self, record_type: str, texts: Mapping[str, str]) -> list[Record]:
         """The records of a type. It may leave out those whose fields differ from `texts`."""
 
     async def record(self, record_id: str) -> Record | None: ...
-
-    async def once(self, identity: str, *, shared: bool, do: Callable[[], Awaitable[Any]]) -> Any:
-        """What `do` returned under this identity, calling it if it never has. `shared` ones outlive the flow."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,15 @@ class Noted:
         yield from ()
 
 
+def _must_be_awaited(method: Method) -> Method:
+    @wraps(method)
+    def noting(self: "Context | Records", /, *args: Any, **kwargs: Any) -> Call:
+        self._calls[call := method(self, *args, **kwargs)] = method.__name__
+        return call
+
+    return cast(Method, noting)
+
+
 class Context:
     """Events, records and approval requests take effect exactly once, and only if the function returns."""
 
@@ -71,6 +79,7 @@ class Context:
         world: World,
         check: Any = None,
         test: bool = False,
+        writes_before: int = 0,
     ) -> None:
         self.agent = agent
         self.flow_id = flow_id
@@ -83,16 +92,20 @@ class Context:
         self.log: structlog.stdlib.BoundLogger = structlog.get_logger("function")
         self.events = Events(intents)
         self.approvals = Approvals(intents)
-        self.records = Records(intents, world, idempotency_key)
-        self._intents, self._world = intents, world
-        self._uses: Counter[str] = Counter()
+        self._calls: dict[Call, str] = {}
+        # Record ids count a step's writes. In a retry, those of the earlier flow's check have taken the first.
+        place = place_id(idempotency_key, writes_before) if writes_before else idempotency_key
+        self.records = Records(intents, world, place, self._calls)
+        self._intents, self._effects = intents, Effects(world, idempotency_key)
         self._sessions = Sessions(held_back=(lambda request: self._note(request, "simulated")) if test else None)
 
     @property
     def http(self) -> aiohttp.ClientSession:
         """In a test flow only GET and HEAD go out; any other request is answered 200 with `{}`."""
+        self._effects.require_alive()
         return self._sessions.session
 
+    @_must_be_awaited
     async def effect(
         self, name: str, function: Callable[..., Any], /, *args: Any, key: object = None, simulated: Any = None
     ) -> Any:
@@ -103,24 +116,25 @@ class Context:
         if self.test:
             self._note(name, "simulated")
             return simulated
-        self._uses[name] += key is None
-        place = (self.idempotency_key, self._uses[name]) if key is None else (key,)
-        called = False
-
-        async def do() -> Any:
-            nonlocal called
-            called = True
-            result = function(*args) if inspect.iscoroutinefunction(function) else await in_thread(function, *args)
-            return await result if inspect.isawaitable(result) else result
-
-        once = self._world.once(place_id(name, *place, length=32), shared=key is not None, do=do)
-        # A thread cannot be interrupted, so its result must be kept even if this attempt is given up.
-        result = await (once if inspect.iscoroutinefunction(function) else asyncio.shield(once))
+        result, called = await self._effects.once(name, function, args, key)
         self._note(name, "done" if called else "reused")
         return result
 
+    def give_up(self) -> None:
+        """From here on nothing reaches the outside through this context. A thread cannot be stopped any other way."""
+        self._effects.is_given_up = True
+
+    def refuse_unawaited(self) -> None:
+        """Raises InvalidInput if the function has returned with a write or an effect that it never awaited."""
+        forgotten = [call for call in self._calls if inspect.getcoroutinestate(call) == inspect.CORO_CREATED]
+        for call in forgotten:
+            call.close()
+        if forgotten:
+            raise InvalidInput(f"its call of `{self._calls[forgotten[0]]}` did nothing, as it has no `await`")
+
     async def aclose(self) -> None:
-        """Close `http`. The next use opens it again."""
+        """Close `http`, once no effect can be using it. The next use opens it again."""
+        await self._effects.finished()
         await self._sessions.aclose()
 
     def _note(self, name: str, status: str) -> None:
@@ -159,14 +173,16 @@ class Approvals:
 class Records:
     """A function sees what is committed, with its own writes on top."""
 
-    def __init__(self, intents: Intents, world: World, place: str) -> None:
-        self._intents, self._world, self._place = intents, world, place
+    def __init__(self, intents: Intents, world: World, place: str, calls: dict[Call, str]) -> None:
+        self._intents, self._world, self._place, self._calls = intents, world, place, calls
 
+    @_must_be_awaited
     async def create(self, type: str, values: Mapping[str, Any]) -> Record:
         await self._check_references(type, values)
         record_id = place_id(self._place, len(self._intents.writes), length=20)
         return _written(self._intents.write(type, record_id, values, None), {})
 
+    @_must_be_awaited
     async def update(self, type: str, id: str, values: Mapping[str, Any]) -> Record:
         """Change the given fields, and leave the others."""
         record = await self.get(type, id)

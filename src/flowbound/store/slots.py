@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from flowbound.core.definitions.automation import Automation
 from flowbound.core.flow.state import FlowRef, Run
-from flowbound.store import tables
+from flowbound.store import catalog, tables
 from flowbound.store.database import lock
 
 Claim = Literal["held", "queued", "busy"]
@@ -65,11 +65,14 @@ def release(connection: sa.Connection, workspace: str, flow_key: str, runs: Coll
     freed = connection.scalars(
         _RELEASE_ALL if runs is None else _RELEASE, {"flow_key": flow_key, "runs": list(runs or ())}
     )
-    return [wake for automation in sorted(set(freed)) for wake in _promote(connection, workspace, automation)]
+    return [wake for automation in sorted(set(freed)) for wake in promote(connection, workspace, automation)]
 
 
-def _promote(connection: sa.Connection, workspace: str, automation: str) -> list[Wake]:
+def promote(connection: sa.Connection, workspace: str, automation: str) -> list[Wake]:
+    """Give free slots to the next in line. While the automation is paused, they go on waiting."""
     queue = _locked_queue(connection, workspace, automation)
+    if all(row.held for row in queue) or automation in catalog.pauses(connection, workspace):
+        return []
     held = Counter(row.lane for row in queue if row.held)
     promoted = []
     for row in queue:

@@ -40,11 +40,7 @@ class MemoryWorld:
 
     async def once(self, identity: str, *, shared: bool, do: Callable[[], Awaitable[Any]]) -> Any:
         if identity not in self._results:
-            result = await do()
-            try:
-                self._results[identity] = plain(result, "the result", MAX_RESULT_BYTES)
-            except InvalidInput:
-                self._results[identity] = None  # as in a flow: the effect has happened, so this is no failure
+            self._results[identity] = await do()
         return copy.deepcopy(self._results[identity])
 
     def commit(self, write: Write) -> None:

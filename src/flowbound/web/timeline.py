@@ -72,7 +72,7 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
         yield Entry(at(call.at), "team", f"`{call.asked_by}` asked `{call.agent}`", call.status, href)
     for used in run.tool_calls:
         if used.error or not used.tool.startswith(("ask_", "publish_")):
-            yield Entry(at(used.at), "tool", words.use(used, run), "failed" if used.error else "", own_page)
+            yield Entry(at(used.at), "tool", words.use(used), "failed" if used.error else "", own_page)
     for event in run.events:
         href = event_link(event.agent, event.key)
         yield Entry(at(event.at), "event", f"`{event.agent}` reported `{event.key}`", event.status, href)

@@ -8,6 +8,8 @@ from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from flowbound.core.data import clip, explain
+from flowbound.core.definitions.agent import Event
+from flowbound.core.definitions.automation import Automation
 from flowbound.core.views import ApprovalView
 from flowbound.errors import InvalidInput, NotFound
 from flowbound.store import browsing
@@ -46,6 +48,14 @@ class Visit:
 
     def may_decide(self, approval: ApprovalView) -> bool:
         return self.member in self.release.workspace.deciders(tuple(approval.approvers))
+
+    def may_run(self, automation: Automation) -> bool:
+        """Run now's input would pass for a signed delivery or an event, such as a decision that nobody made."""
+        return self.may("admin") or all(trigger.schedule for trigger in automation.when)
+
+    def may_publish(self, event: Event) -> bool:
+        """An event that is kept from models is one that its subscribers trust."""
+        return self.may("admin") or event.tool
 
     def require(self, role: Role) -> None:
         if not self.may(role):

@@ -113,10 +113,8 @@ def request(approval: ApprovalView) -> str:
     return approval.tool.replace("_", " ").capitalize() if approval.tool else approval.title
 
 
-def use(call: ToolCallView, run: RunView) -> str:
-    """A held call was not made, and must not read as if it had been."""
-    is_held = (call.result or "").startswith("Held:") and any(each.tool == call.tool for each in run.approvals)
-    return f"`{call.agent}` {'asked to use' if is_held else 'used'} `{call.tool}`"
+def use(call: ToolCallView) -> str:
+    return f"`{call.agent}` {'asked to use' if call.held else 'used'} `{call.tool}`"
 
 
 def why_stopped(flow: FlowSummary) -> str:

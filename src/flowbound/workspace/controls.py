@@ -7,7 +7,7 @@ from flowbound.core.definitions.workspace import Limits
 from flowbound.errors import Refused
 from flowbound.store import catalog
 from flowbound.store.database import Database
-from flowbound.workspace.publishing import changing, lost_source_reason, require_published
+from flowbound.workspace.publishing import changing, lift_pause, lost_source_reason, require_published
 from flowbound.workspace.references import lost_sources
 
 
@@ -28,7 +28,7 @@ def resume(database: Database, workspace: str, automation: str) -> None:
             raise Refused(f"`{automation}` cannot be resumed. {lost_source_reason(event)}")
         if not release.automation(automation).enabled:
             raise Refused(f"`{automation}` is published with `enabled: false`. Remove that from its file, and publish.")
-        catalog.unpause(connection, workspace, automation)
+        lift_pause(connection, workspace, automation)
 
 
 def set_limits(database: Database, workspace: str, limits: Limits | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from flowbound.core.data import suggest
 from flowbound.core.definitions.agent import Agent, Tool
 from flowbound.core.fields import Field
+from flowbound.core.rules import ORDERINGS
 from flowbound.errors import InvalidInput, NotFound
 from flowbound.functions.loader import ImportFailed, load_function
 from flowbound.functions.signature import Signature, parameters_after_ctx, signature_of
@@ -34,10 +35,15 @@ def check_functions(name: str, agent: Agent, code: Code) -> Iterator[Finding | P
 
 
 def _check_tool(agent: str, path: KeyPath, tool: Tool, signature: Signature) -> Iterator[Finding]:
+    if tool.approval and not tool.writes:
+        message = "It needs approval but is not marked `writes`, so a test flow really calls it. Add `writes: true`."
+        yield Finding(agent, (*path, "approval"), message, is_warning=True)
     for index, rule in enumerate(tool.approval.only_if if tool.approval else ()):
         place = (*path, "approval", "if", index)
         try:
-            rule.operand(_field_for(_options_at(rule.field, signature.schema)))
+            field = _field_for(_options_at(rule.field, signature.schema))
+            if not (field and field.type == "text" and rule.op in ORDERINGS):  # the text may be an amount
+                rule.operand(field)
         except NotFound as error:
             yield Finding(agent, (*place, "field"), f"`{tool.function}` has no parameter {error}")
         except InvalidInput as error:

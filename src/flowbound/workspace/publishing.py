@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from flowbound.core.data import suggest
 from flowbound.core.release import AgentVersion, Release, Snapshot
 from flowbound.errors import NotFound
-from flowbound.store import catalog, credentials
+from flowbound.store import catalog, credentials, slots
 from flowbound.store.database import Database, lock
 from flowbound.workspace.code import Code
 from flowbound.workspace.draft import Draft, held_back, overlay, refuse_mistakes
@@ -53,6 +53,11 @@ def require_published(connection: sa.Connection, workspace: str) -> Release:
 
 def lost_source_reason(event: str) -> str:
     return f"Source event no longer exists: `{event}`. Choose another event, publish, and resume."
+
+
+def lift_pause(connection: sa.Connection, workspace: str, automation: str) -> None:
+    catalog.unpause(connection, workspace, automation)
+    slots.promote(connection, workspace, automation)  # Runs that waited find out on their flow's slow timer.
 
 
 def publish(database: Database, draft: Draft, agents: Collection[str] = (), dry_run: bool = False) -> Publication:
@@ -144,6 +149,6 @@ def _apply(connection: sa.Connection, live: Release | None, publication: Publica
     catalog.set_head(connection, workspace, catalog.Head(release.id, release.id, override))
     credentials.keep_only(connection, workspace, release.workspace.members)
     for name in catalog.pauses(connection, workspace).keys() - release.automations.keys():
-        catalog.unpause(connection, workspace, name)
+        lift_pause(connection, workspace, name)
     for name, reason in publication.paused.items():
         catalog.pause(connection, workspace, name, reason, now)

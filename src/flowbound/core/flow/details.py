@@ -43,6 +43,7 @@ class RequestedCall(Value):
     result: str | None = None
     """Set where the model's answer is known without running anything, as for a held call."""
     error: str | None = None
+    held: bool = False
 
 
 class Question(Value):

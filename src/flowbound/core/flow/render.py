@@ -185,6 +185,7 @@ class Story:
                     arguments=call.arguments,
                     result=made.text if made else call.result,
                     error=made.error if made else call.error,
+                    held=call.held,
                     at=step.at,
                 )
 

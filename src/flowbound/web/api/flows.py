@@ -127,13 +127,16 @@ async def _refuse_if_bad(visit: Visit, launcher: Launcher, start: Start) -> None
     launcher.find("member", visit.member, release.workspace.members)
     if start.automation is not None:
         automation = launcher.find("automation", start.automation, release.automations)
+        if not visit.may_run(automation):
+            raise Forbidden(f"`{start.automation}` acts on events or webhooks, so only an admin may run it by hand.")
         if not isinstance(start.input, dict | None):
             raise InvalidInput("`input` must be a JSON object.")
         reason = (await visit.read(catalog.pauses)).get(start.automation)
         if (reason or not automation.enabled) and not start.test:
             raise Refused(f"`{start.automation}` is paused. {reason or 'It is published with `enabled: false`.'}")
     elif start.event is not None:
-        launcher.find("event", start.event, release.events)
+        if not visit.may_publish(launcher.find("event", start.event, release.events)):
+            raise Forbidden(f"`{start.event}` has `tool: false`, so only an admin may publish it by hand.")
         agent, _, key = start.event.partition(".")
         valid_event(release.agent(agent), key, start.data, start.dedupe_key)
     elif start.space is not None:

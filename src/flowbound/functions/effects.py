@@ -1,0 +1,79 @@
+"""`ctx.effect`: a user's own side effect, which is not repeated once it has returned."""
+
+import asyncio
+import inspect
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from decimal import Decimal
+from typing import Any, Protocol
+
+from flowbound.core.data import plain
+from flowbound.core.flow.values import place_id
+from flowbound.errors import InvalidInput, Refused
+from flowbound.functions.threads import in_thread
+
+_MAX_RESULT_BYTES = 1024 * 1024
+
+
+class Memory(Protocol):
+    async def once(self, identity: str, *, shared: bool, do: Callable[[], Awaitable[Any]]) -> Any:
+        """The JSON that `do` gave under this identity, calling it if it never has. `shared` ones outlive the flow."""
+
+
+class Effects:
+    """Those of one attempt."""
+
+    def __init__(self, memory: Memory, idempotency_key: str) -> None:
+        self._memory, self._idempotency_key = memory, idempotency_key
+        self._uses: Counter[str] = Counter()
+        self._under_way: set[asyncio.Future[Any]] = set()
+        self.is_given_up = False
+        """The attempt has timed out or been cancelled. Its thread may still be running."""
+
+    async def once(self, name: str, function: Callable[..., Any], args: Sequence[Any], key: object) -> tuple[Any, bool]:
+        """The result, and whether it was this call that carried the effect out."""
+        self._uses[name] += key is None
+        place = (self._idempotency_key, self._uses[name]) if key is None else (key,)
+        arguments, called = _fingerprint(args), False
+
+        async def do() -> list[Any]:
+            nonlocal called
+            self.require_alive()
+            called = True
+            result = function(*args) if inspect.iscoroutinefunction(function) else await in_thread(function, *args)
+            return [arguments, _as_json(await result if inspect.isawaitable(result) else result)]
+
+        task = asyncio.ensure_future(
+            self._memory.once(place_id(name, *place, length=32), shared=key is not None, do=do)
+        )
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        # Cut off halfway, it would leave no result, and the next attempt would carry it out again.
+        first_arguments, result = await asyncio.shield(task)
+        if key is None and first_arguments != arguments:
+            raise Refused(
+                f"An earlier attempt carried out the effect `{name}` with other arguments, so it is unclear whether "
+                "this is the same one. Tell effects apart with `key=`."
+            )
+        return result, called
+
+    def require_alive(self) -> None:
+        if self.is_given_up:
+            raise Refused("This attempt has timed out or been cancelled.")
+
+    async def finished(self) -> None:
+        await asyncio.gather(*self._under_way, return_exceptions=True)
+
+
+def _fingerprint(args: Sequence[Any]) -> str:
+    """Of the arguments that are data. A session or a client has no value to compare."""
+    data = (arg for arg in args if isinstance(arg, str | int | float | Decimal | list | tuple | dict))
+    return place_id(*map(_as_json, data))
+
+
+def _as_json(result: object) -> Any:
+    """The effect has happened, so a result that cannot be kept must not turn it into a failure."""
+    try:
+        return plain(result, "the result", _MAX_RESULT_BYTES)
+    except InvalidInput:
+        return None
