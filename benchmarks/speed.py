@@ -27,6 +27,7 @@ IMPORTS = {
 def commands(address, peers):
     ours = {
         "bare": [sys.executable, "on_temporal.py", address, "activities"],
+        "local": [sys.executable, "on_temporal.py", address, "local"],
         "children": [sys.executable, "on_temporal.py", address, "children"],
         "flowbound": [sys.executable, "on_flowbound.py", address, "regular"],
         "quick": [sys.executable, "on_flowbound.py", address, "quick"],

@@ -1,4 +1,4 @@
-"""A bare Temporal workflow. Arguments: a folder, the server's address, and `activities` or `children`."""
+"""A bare Temporal workflow. Arguments: a folder, the server's address, and `activities`, `local` or `children`."""
 
 import asyncio
 import sys
@@ -12,11 +12,11 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 
 async def main(_folder, address, style):
-    client, as_child = await Client.connect(address), style == "children"
+    client = await Client.connect(address)
 
     def start(run, *arguments):
         options = {"id": uuid4().hex, "task_queue": style, "request_eager_start": True}
-        return client.start_workflow(run, args=[*arguments, as_child], **options)
+        return client.start_workflow(run, args=[*arguments, style], **options)
 
     async def finish(run, *arguments):
         await (await start(run, *arguments)).result()
@@ -42,6 +42,7 @@ async def main(_folder, address, style):
         activities=[nothing],
         workflow_runner=runner,
         max_concurrent_activities=200,
+        max_eager_activity_reservations_per_workflow_task=40,
     ):
         await serve(
             chain=lambda: finish(Chain.run, CHAIN),

@@ -58,6 +58,8 @@ async def running_worker(
             workflow_runner=workflow_runner(),
             interceptors=stack.enter_context(watchers(settings)),
             max_concurrent_activities=200,
+            # A fan-out's activities then come back with the task that asked for them, and need no poll each.
+            max_eager_activity_reservations_per_workflow_task=40,
             # With many more at once, an overloaded worker lets them all outlast their timeout.
             max_concurrent_workflow_tasks=40,
             # Together with the heartbeat timeout, these decide how soon a dead worker's flows move again.

@@ -79,6 +79,10 @@ async def test_a_worker_passes_on_a_terminated_flows_slot_and_keeps_its_step_fro
     await desk.marked("began a")
     second = await desk.client.run("desk.work", {"name": "b"})
 
+    async def its_run_is_stored():
+        return (await desk.stored(first)).runs
+
+    await eventually(its_run_is_stored)
     await desk.temporal.get_workflow_handle(first).terminate()
     await desk.marked("began b")
     desk.mark("go a")

@@ -164,8 +164,8 @@ async def test_githubs_form_is_unwrapped(till):
     [
         (b'{"herb": ', "application/json", 400, "not valid JSON: Expecting value"),
         (b'{"n": NaN}', "application/json", 400, "NaN is not a number"),
-        (b'{"n": 1e999}', "application/json", 400, "cannot be written as JSON"),
-        (b'{"herb": "\\ud83c"}', "application/json", 400, "cannot be written as JSON"),
+        (b'{"n": 1e99999999999999999999}', "application/json", 400, "out of range"),
+        (b'{"herb": "\\ud83c"}', "application/json", 400, "surrogates not allowed"),
         (b"[" * 40 + b"]" * 40, "application/json", 400, "nested deeper"),
         (b"[" * 500_000, "application/json", 400, "nested deeper"),
         (b"herb=Fesle%F0en", FORM, 400, "not in UTF-8"),

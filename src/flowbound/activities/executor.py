@@ -11,8 +11,10 @@ from flowbound.activities import ledger
 from flowbound.activities.errors import describe, scrubbed
 from flowbound.activities.services import Services, patiently, wake
 from flowbound.activities.work import AttemptFailed, Handler, Work, backoff
+from flowbound.core import subscriptions
 from flowbound.core.flow.messages import Batch, Report
 from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.release import Release
 from flowbound.errors import FlowboundError, Unavailable
 from flowbound.store import steps
 from flowbound.store.slots import Wake
@@ -59,7 +61,9 @@ class Executor:
         changes = batch.changes
         outcomes: dict[str, Outcome] = {}
         while remaining:
-            entered = await self._services.database.write(ledger.enter, handler, remaining, changes)
+            may_be_forgotten = changes is None and all(ledger.is_repeatable(handler, work) for work in remaining)
+            write = self._services.database.write_unsynced if may_be_forgotten else self._services.database.write
+            entered = await write(ledger.enter, handler, remaining, changes)
             changes = None
             await wake(self._services.temporal, entered.wakes)
             ended, wakes = await self._attempt_all(handler, entered.begun) if entered.begun else ({}, [])
@@ -75,7 +79,7 @@ class Executor:
             remaining = [queued[each.run] for each in own] + entered.occupied
             if entered.occupied:
                 await asyncio.sleep(_BEAT_SECONDS / 4)
-        return _report(outcomes, batch.room)
+        return report(works[0].release, _fitting(outcomes, batch.room))
 
     async def _attempt_all(self, handler: Handler, works: Sequence[Work]) -> tuple[dict[str, Outcome], list[Wake]]:
         attempts = {work.step.id: asyncio.create_task(self._attempt(handler, work)) for work in works}
@@ -132,11 +136,15 @@ class Executor:
 _QUEUED = Outcome(slot="queued")
 
 
-def _report(outcomes: dict[str, Outcome], room: int) -> Report:
+def report(release: Release, outcomes: dict[str, Outcome]) -> Report:
+    return Report(outcomes=outcomes, plans=subscriptions.plans_for(release, outcomes.values()))
+
+
+def _fitting(outcomes: dict[str, Outcome], room: int) -> dict[str, Outcome]:
     """As many outcomes as fit one payload. The ledger has the rest, for when the workflow asks again."""
     fitted, size = {}, 0
     for step, outcome in outcomes.items():
         fitted[step] = outcome.within(room)
         if len(outcomes) > 1 and (size := size + len(fitted[step].encode())) > _REPORT_BYTES:
             break
-    return Report(outcomes=fitted)
+    return fitted

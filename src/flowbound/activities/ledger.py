@@ -105,6 +105,11 @@ def commit(
     return standing | written, slots.release(connection, flow.workspace, flow.key, released)
 
 
+def is_repeatable(handler: Handler, work: Work) -> bool:
+    """Whether it would do no harm if the store forgot that this attempt began."""
+    return work.step.kind in ("functions", "quick") and handler.attempts(work) > 1
+
+
 def _first_committed(entries: Mapping[str, steps.Entry]) -> dict[str, Outcome]:
     """The outcomes among these that were committed first.
 

@@ -56,9 +56,10 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
     flow, outcome = await services.database.write(_open_once, release, flow, start, opening.scheduled_at)
     release = await services.release(flow.release)
     heard = tuple(name for name in BUILTIN_EVENTS if name in release.subscribers)
+    joins = {name: subscriptions.plan(release, name) for name in release.joins}
     return Opened(
         ref=flow,
-        plans=subscriptions.plans(release),
+        plans=joins | subscriptions.plans_for(release, [outcome]),
         heard=heard,
         searchable=await services.searchable(),
         outcome=outcome.within(DETAILS_BYTES // 8),

@@ -1,5 +1,6 @@
 """`dev`, `worker` and `serve`: the commands that run until they are told to end."""
 
+import gc
 from contextlib import AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
@@ -81,6 +82,7 @@ async def worker(
                 ready["health_url"] = f"{url_of(listener)}/healthz"
                 lines.insert(0, f"Health  {ready['health_url']}")
             await stack.enter_async_context(services.worker(grace))
+            gc.freeze()  # What has been imported lives for good, and need not be searched for garbage.
             call.result(ready, *lines)
             await forever()
 

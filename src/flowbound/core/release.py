@@ -75,6 +75,11 @@ class Release(_Content):
                 found.setdefault(trigger.event, {}).setdefault(name, []).append(trigger.rules)
         return found
 
+    @cached_property
+    def joins(self) -> list[str]:
+        """The automations that have an `after`."""
+        return list(dict.fromkeys(name for name, trigger in self.triggers() if trigger.after))
+
     def automation(self, name: str) -> Automation:
         if name not in self.automations:
             raise NotFound(f"No automation `{name}` is published. {suggest(name, self.automations)}")

@@ -1,6 +1,6 @@
 """Who hears an event: rules first, then pauses. The loop guard and limits follow in `flow.admission`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flowbound.core.builtins import BUILTIN_EVENTS
@@ -8,7 +8,7 @@ from flowbound.core.data import compact, dig
 from flowbound.core.definitions.automation import DEFAULT_ROUNDS
 from flowbound.core.fields import Field
 from flowbound.core.flow.details import Raised
-from flowbound.core.flow.outcomes import Arrival
+from flowbound.core.flow.outcomes import Arrival, Outcome
 from flowbound.core.flow.state import FlowRef, Plan, Stage
 from flowbound.core.flow.values import place_id
 from flowbound.core.release import Release
@@ -68,29 +68,29 @@ def why_off(release: Release, flow: FlowRef, target: str, pauses: Mapping[str, s
     return pauses.get(target) or (None if release.automation(target).enabled else "Published with `enabled: false`.")
 
 
-def plans(release: Release) -> dict[str, Plan]:
-    """By automation, and by agent where its turns in a conversation differ from the default."""
-    result = {
-        name: Plan(rounds=version.agent.max_rounds)
-        for name, version in release.versions.items()
-        if version.agent.max_rounds != DEFAULT_ROUNDS
+def plans_for(release: Release, outcomes: Iterable[Outcome]) -> dict[str, Plan]:
+    """A plan for each run that these outcomes ask for. A history holds no others, however large the workspace."""
+    targets = dict.fromkeys(arrival.target for outcome in outcomes for arrival in outcome.arrivals)
+    return {name: plan(release, name) for name in targets}
+
+
+def plan(release: Release, target: str) -> Plan:
+    if (automation := release.automations.get(target)) is None:
+        return Plan(rounds=release.versions[target].agent.max_rounds) if target in release.versions else Plan()
+    functions = [function for function in (automation.check, automation.action) if function]
+    stages: dict[Stage, object] = {
+        "quick" if automation.quick else "functions": functions,
+        "turn": automation.task,
+        "notify": automation.notify,
     }
-    for name, automation in release.automations.items():
-        functions = [function for function in (automation.check, automation.action) if function]
-        stages: dict[Stage, object] = {
-            "quick" if automation.quick else "functions": functions,
-            "turn": automation.task,
-            "notify": automation.notify,
-        }
-        result[name] = Plan(
-            stages=tuple(stage for stage, present in stages.items() if present),
-            functions=", ".join(functions),
-            channel=automation.notify.channel if automation.notify else "",
-            credits=automation.credits,
-            joins=tuple(trigger.after for trigger in automation.when if trigger.after),
-            **{"rounds": automation.task.max_rounds} if automation.task else {},
-        )
-    return result
+    return Plan(
+        stages=tuple(stage for stage, present in stages.items() if present),
+        functions=", ".join(functions),
+        channel=automation.notify.channel if automation.notify else "",
+        credits=automation.credits,
+        joins=tuple(trigger.after for trigger in automation.when if trigger.after),
+        rounds=automation.task.max_rounds if automation.task else DEFAULT_ROUNDS,
+    )
 
 
 def _fields(release: Release, event: Raised) -> Mapping[str, Field]:

@@ -5,7 +5,7 @@ Queries elsewhere in the store are plain functions that take a connection first.
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -61,10 +61,11 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
+    def writing(self, synced: bool = True) -> Iterator[sa.Connection]:
         """One transaction, committed if the block ends without an error."""
         with self._write_turn, self._reachable(), self._engine.begin() as connection:
             if self._is_sqlite:
+                _set_synced(connection, synced)
                 # Take the write lock now: a read that later turns into a write fails instead of waiting.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
@@ -88,6 +89,18 @@ class Database:
             return await asyncio.wrap_future(self._group.submit(bound))
         return await asyncio.wrap_future(self._writers.submit(_within, self.writing, bound))
 
+    async def write_unsynced(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `write`, but on SQLite it reaches the disk with the next one.
+
+        Only a crash of the whole machine can lose it, and that ends every worker that knew of it too.
+        """
+        if not self._is_sqlite:
+            return await self.write(query, *args, **kwargs)
+        result = self._group.submit(lambda connection: query(connection, *args, **kwargs), synced=False)
+        return await asyncio.wrap_future(result)
+
     @contextmanager
     def _reachable(self) -> Iterator[None]:
         try:
@@ -103,6 +116,21 @@ class Database:
 def _within(transaction: Callable[[], Any], query: Callable[[sa.Connection], T]) -> T:
     with transaction() as connection:
         return query(connection)
+
+
+def _set_synced(connection: sa.Connection, synced: bool) -> None:
+    if connection.info.get("synced", True) != synced:
+        connection.connection.cursor().execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+        connection.info["synced"] = synced
+
+
+def one_of(column: sa.ColumnElement[Any], count: int) -> sa.ColumnElement[bool]:
+    """`IN` for a statement that is kept, with `numbered` values. An expanding one is rewritten at every use."""
+    return column.in_([sa.bindparam(f"value_{number}") for number in range(count)])
+
+
+def numbered(values: Iterable[object]) -> dict[str, object]:
+    return {f"value_{number}": value for number, value in enumerate(values)}
 
 
 def lock(connection: sa.Connection, *name: str) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from flowbound.core.definitions.automation import Automation
 from flowbound.core.flow.state import FlowRef, Run
 from flowbound.store import catalog, tables
-from flowbound.store.database import lock
+from flowbound.store.database import lock, numbered, one_of
 
 Claim = Literal["held", "queued", "busy"]
 
@@ -22,7 +23,6 @@ _QUEUE = (
 )
 _INSERT = tables.slots.insert()
 _RELEASE_ALL = tables.slots.delete().where(_slots.flow == sa.bindparam("flow_key")).returning(_slots.automation)
-_RELEASE = _RELEASE_ALL.where(_slots.run.in_(sa.bindparam("runs", expanding=True)))
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,8 @@ def release(connection: sa.Connection, workspace: str, flow_key: str, runs: Coll
     """Free the slots of these runs or, with None, of the whole flow, and pass each to the next in line."""
     if runs is not None and not runs:
         return []
-    freed = connection.scalars(
-        _RELEASE_ALL if runs is None else _RELEASE, {"flow_key": flow_key, "runs": list(runs or ())}
-    )
+    statement = _RELEASE_ALL if runs is None else _release(len(runs))
+    freed = connection.scalars(statement, {"flow_key": flow_key} | numbered(runs or ()))
     return [wake for automation in sorted(set(freed)) for wake in promote(connection, workspace, automation)]
 
 
@@ -83,6 +82,11 @@ def promote(connection: sa.Connection, workspace: str, automation: str) -> list[
         positions = [row.position for row in promoted]
         connection.execute(tables.slots.update().where(_slots.position.in_(positions)).values(held=True))
     return [Wake(row.workflow_id, row.run) for row in promoted]
+
+
+@lru_cache
+def _release(count: int) -> sa.Executable:
+    return _RELEASE_ALL.where(one_of(_slots.run, count))
 
 
 def _locked_queue(connection: sa.Connection, workspace: str, automation: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:

@@ -3,20 +3,17 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property, lru_cache
 
 import sqlalchemy as sa
 
 from flowbound.core.flow.details import Details, Raised
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.store import tables
-from flowbound.store.database import insert_for, lock
+from flowbound.store.database import insert_for, lock, numbered, one_of
 
 _steps = tables.steps.c
 _OF_FLOW = _steps.flow == sa.bindparam("flow_key")
-_SOME = sa.select(_steps.id, _steps.attempts, _steps.alive_until, _steps.outcome, _steps.ended_at).where(
-    _OF_FLOW, _steps.id.in_(sa.bindparam("ids", expanding=True))
-)
 _ALL = sa.select(_steps.outcome).where(_OF_FLOW, _steps.outcome.is_not(None)).order_by(_steps.ended_at, _steps.id)
 _EVENTS = sa.select(sa.func.coalesce(sa.func.sum(_steps.events), 0)).where(_OF_FLOW, _steps.run == sa.bindparam("run"))
 
@@ -25,16 +22,27 @@ _EVENTS = sa.select(sa.func.coalesce(sa.func.sum(_steps.events), 0)).where(_OF_F
 class Entry:
     attempts: int = 0
     alive_until: datetime | None = None
-    outcome: Outcome | None = None
+    stored: str | None = None
     ended_at: datetime | None = None
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        return Outcome.model_validate_json(self.stored) if self.stored else None
 
     def is_alive(self, now: datetime) -> bool:
         """Whether an attempt is still at work on the step."""
         return self.alive_until is not None and self.alive_until > now
 
     def raised(self, event_id: str) -> Raised | None:
-        events = self.outcome.details.raised if self.outcome and self.outcome.details else ()
-        return next((event for event in events if event.id == event_id), None)
+        """It is shared, so its data must not be changed."""
+        return _raised_in(self.stored).get(event_id) if self.stored else None
+
+
+@lru_cache(maxsize=8)
+def _raised_in(stored: str) -> dict[str, Raised]:
+    """Every run of a fan-out reads the same outcome, whose size grows with their number."""
+    details = Outcome.model_validate_json(stored).details
+    return {event.id: event for event in details.raised} if details else {}
 
 
 def lock_flow(connection: sa.Connection, flow_key: str) -> None:
@@ -44,10 +52,8 @@ def lock_flow(connection: sa.Connection, flow_key: str) -> None:
 def entries(connection: sa.Connection, flow_key: str, ids: Collection[str]) -> dict[str, Entry]:
     """An entry for each id, empty where the step has never begun."""
     found = dict.fromkeys(ids, Entry())
-    for row in connection.execute(_SOME, {"flow_key": flow_key, "ids": list(ids)}):
-        found[row.id] = Entry(
-            row.attempts, row.alive_until, row.outcome and Outcome.model_validate_json(row.outcome), row.ended_at
-        )
+    for row in connection.execute(_some(len(found)), {"flow_key": flow_key} | numbered(found)):
+        found[row.id] = Entry(row.attempts, row.alive_until, row.outcome, row.ended_at)
     return found
 
 
@@ -95,6 +101,12 @@ def events_published(connection: sa.Connection, flow_key: str, run: str) -> int:
 def _events_counted(outcome: Outcome) -> int:
     raised = outcome.details.raised if outcome.details else ()
     return sum(event.is_agents_own and event.status != "rejected" for event in raised)
+
+
+@lru_cache
+def _some(count: int) -> sa.Executable:
+    columns = _steps.id, _steps.attempts, _steps.alive_until, _steps.outcome, _steps.ended_at
+    return sa.select(*columns).where(_OF_FLOW, one_of(_steps.id, count))
 
 
 @cache

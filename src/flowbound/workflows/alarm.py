@@ -1,7 +1,7 @@
 """A flow's one timer."""
 
 import asyncio
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 
@@ -19,12 +19,12 @@ class Alarm:
     def has_rung(self) -> bool:
         return self._timer is not None and self._timer.done()
 
-    def set(self, state: FlowState) -> None:
+    def set(self, state: FlowState, first_save: datetime | None) -> None:
         """Keep the timer while its time and what it waits for stay the same.
 
         Its summary plays no part, so that rewording one cannot break the replay of an open flow.
         """
-        when = machine.next_alarm(state)
+        when = min(machine.next_alarm(state), first_save or state.ref.deadline)
         awaited = state.pending() if state.totals.status == "awaiting_approval" else []
         wanted = when, [approval.ask.id for approval in awaited]
         if self._timer and not self.has_rung:
@@ -32,5 +32,6 @@ class Alarm:
                 return
             self._timer.cancel()
         delay = max(when - workflow.now(), timedelta(milliseconds=1))
-        self._timer = asyncio.create_task(workflow.sleep(delay, summary=summaries.of_alarm(state)))
+        summary = summaries.FIRST_SAVE if when == first_save else summaries.of_alarm(state)
+        self._timer = asyncio.create_task(workflow.sleep(delay, summary=summary))
         self._set_for = wanted

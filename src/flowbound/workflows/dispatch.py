@@ -110,11 +110,11 @@ class Dispatcher:
         if flight.changes:
             messages.forget_skipped(self._state)
         try:
-            return flight.handle.result().outcomes
+            return self._read(flight.handle.result())
         except (ActivityError, ApplicationError) as error:
             cause = _cause(error)
         if cause.type == names.STEP_FAILED:
-            return Report.model_validate_json(cause.details[0]).outcomes
+            return self._read(Report.model_validate_json(cause.details[0]))
         self._put_back(flight)
         return {step.id: Outcome(error=cause.message, lost=True, credits=step.cost) for step in flight.steps}
 
@@ -160,13 +160,18 @@ class Dispatcher:
                 summary="Write the decision to the history",
             )
 
+    def _read(self, report: Report) -> dict[str, Outcome]:
+        self._state.plans |= report.plans
+        return report.outcomes
+
     def _batch(self, steps: Sequence[Step]) -> Batch:
         """Changes for the read model ride along where they can, which saves an activity for each run."""
         state = self._state
         if steps[0].kind == "quick":
             rides = bool(state.unsaved_approvals)  # The rest can wait for the end of the lane.
         else:
-            rides = state.unsaved and len(state.unsaved_runs) + len(state.unsaved_approvals) <= _ROWS_THAT_RIDE
+            few = len(state.unsaved_runs) + len(state.unsaved_approvals) <= _ROWS_THAT_RIDE
+            rides = state.unsaved and few and not messages.saving_waits_until(state)
         changes = messages.take_changes(state) if rides else None
         return Batch(flow=state.ref, jobs=self._jobs(steps), changes=changes, room=self._room())
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import accumulate
 
 from pydantic import ValidationError
@@ -114,6 +114,9 @@ class Flow:
                 await self._answer_ballots(state, dispatcher)
             else:
                 dispatcher.start_regular(machine.ready(state))
+                if until := messages.saving_waits_until(state):
+                    await self._sleep(state, dispatcher, until)
+                    continue
                 workflow.set_current_details(summaries.current_details(state))
                 if state.unsaved:
                     await dispatcher.save()
@@ -186,8 +189,8 @@ class Flow:
         self._counted.clear()
         await workflow.wait_condition(lambda: workflow.all_handlers_finished() or bool(self._ballots))
 
-    async def _sleep(self, state: FlowState, dispatcher: Dispatcher) -> None:
-        self._alarm.set(state)
+    async def _sleep(self, state: FlowState, dispatcher: Dispatcher, until: datetime | None = None) -> None:
+        self._alarm.set(state, until)
         await workflow.wait_condition(
             lambda: bool(
                 dispatcher.landed

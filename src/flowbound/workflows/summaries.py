@@ -11,6 +11,8 @@ from flowbound.core.flow.messages import Changes
 from flowbound.core.flow.state import FlowState, Run, Step
 from flowbound.core.views import amount
 
+FIRST_SAVE = "Until the pages are first updated"
+
 _MAX_SUMMARY_BYTES = 200
 _RUNS_LISTED = 40
 

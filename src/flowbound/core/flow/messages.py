@@ -1,6 +1,6 @@
 """What the workflow sends to activities: jobs to do, and changes for the store's read model."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from flowbound.core.flow import approvals, joins
 from flowbound.core.flow.outcomes import Outcome
@@ -9,6 +9,7 @@ from flowbound.core.flow.values import Value
 
 _ROWS_A_SAVE = 600
 _SKIPPED_RUNS_KEPT = 250
+_FIRST_SAVE = timedelta(seconds=1)
 
 
 class Opening(Value):
@@ -65,6 +66,8 @@ class Report(Value):
     """The result of those activities. A job that is missing here is to be sent again."""
 
     outcomes: dict[str, Outcome] = {}
+    plans: dict[str, Plan] = {}
+    """For the runs that they ask for."""
 
 
 def job(state: FlowState, step: Step) -> Job:
@@ -78,6 +81,17 @@ def job(state: FlowState, step: Step) -> Job:
         members=tuple(joins.members(state, step.name or "")) if step.kind == "join" else (),
         warning=approvals.warning(state.ref, state.totals, approval, run) if approval and run else None,
     )
+
+
+def saving_waits_until(state: FlowState) -> datetime | None:
+    """Most flows are a few functions and end within a second. They are saved once, unless the store must act."""
+    until = state.ref.started_at + _FIRST_SAVE
+    if state.now >= until or state.totals.status != "running" or state.unsaved_approvals:
+        return None
+    if any(step.kind not in ("functions", "quick") for step in state.steps.values()):
+        return None
+    changed = (state.runs[run_id] for run_id in state.unsaved_runs)
+    return None if any(run.in_slot and run.status != "running" for run in changed) else until
 
 
 def take_changes(state: FlowState) -> Changes:
