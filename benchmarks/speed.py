@@ -108,7 +108,7 @@ def report(seconds, systems, works):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has the packages of peers.txt")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--systems", nargs="+")
     parser.add_argument("--works", nargs="+", default=list(REPEATS), choices=REPEATS)
     options = parser.parse_args()

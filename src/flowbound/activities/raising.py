@@ -26,6 +26,8 @@ _MAX_ARRIVALS = 2000
 def apply(work: Work, intents: Intents, connection: sa.Connection, outcome: Outcome) -> Outcome:
     """A commit hook, once `work` and `intents` are bound."""
     assert outcome.details
+    if not (intents.events or intents.writes or intents.requests or intents.effects):
+        return outcome
     raised = [*_publish_all(connection, work, intents.events), *_write_all(connection, work, intents.writes)]
     asks = [ask(work, number, request) for number, request in enumerate(intents.requests)]
     requests = [
