@@ -90,7 +90,8 @@ async def basil(temporal, new_database_url, tmp_path_factory):
 @pytest.fixture(scope="session")
 async def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "These tests need Chromium on PATH."
+    if program is None:
+        pytest.skip("Chromium is not on PATH")
     expect.set_options(timeout=60_000)
     async with async_playwright() as playwright, await playwright.chromium.launch(executable_path=program) as browser:
         yield browser
