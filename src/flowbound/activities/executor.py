@@ -14,7 +14,6 @@ from flowbound.activities.work import AttemptFailed, Handler, Work, backoff
 from flowbound.core import subscriptions
 from flowbound.core.flow.messages import Batch, Report
 from flowbound.core.flow.outcomes import Outcome
-from flowbound.core.release import Release
 from flowbound.errors import FlowboundError, Unavailable
 from flowbound.store import steps
 from flowbound.store.slots import Wake
@@ -79,7 +78,8 @@ class Executor:
             remaining = [queued[each.run] for each in own] + entered.occupied
             if entered.occupied:
                 await asyncio.sleep(_BEAT_SECONDS / 4)
-        return report(works[0].release, _fitting(outcomes, batch.room))
+        outcomes = _fitting(outcomes, batch.room)
+        return Report(outcomes=outcomes, plans=subscriptions.plans_for(works[0].release, outcomes.values()))
 
     async def _attempt_all(self, handler: Handler, works: Sequence[Work]) -> tuple[dict[str, Outcome], list[Wake]]:
         attempts = {work.step.id: asyncio.create_task(self._attempt(handler, work)) for work in works}
@@ -134,10 +134,6 @@ class Executor:
 
 
 _QUEUED = Outcome(slot="queued")
-
-
-def report(release: Release, outcomes: dict[str, Outcome]) -> Report:
-    return Report(outcomes=outcomes, plans=subscriptions.plans_for(release, outcomes.values()))
 
 
 def _fitting(outcomes: dict[str, Outcome], room: int) -> dict[str, Outcome]:

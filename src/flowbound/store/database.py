@@ -82,12 +82,7 @@ class Database:
     async def write(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` in a transaction. It may be run again after a rollback, so it changes nothing but the store."""
 
-        def bound(connection: sa.Connection) -> T:
-            return query(connection, *args, **kwargs)
-
-        if self._is_sqlite:
-            return await asyncio.wrap_future(self._group.submit(bound))
-        return await asyncio.wrap_future(self._writers.submit(_within, self.writing, bound))
+        return await self._write(lambda connection: query(connection, *args, **kwargs), synced=True)
 
     async def write_unsynced(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -96,10 +91,12 @@ class Database:
 
         Only a crash of the whole machine can lose it, and that ends every worker that knew of it too.
         """
-        if not self._is_sqlite:
-            return await self.write(query, *args, **kwargs)
-        result = self._group.submit(lambda connection: query(connection, *args, **kwargs), synced=False)
-        return await asyncio.wrap_future(result)
+        return await self._write(lambda connection: query(connection, *args, **kwargs), synced=False)
+
+    async def _write(self, query: Callable[[sa.Connection], T], *, synced: bool) -> T:
+        if self._is_sqlite:
+            return await asyncio.wrap_future(self._group.submit(query, synced=synced))
+        return await asyncio.wrap_future(self._writers.submit(_within, self.writing, query))
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:

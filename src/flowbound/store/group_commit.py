@@ -24,7 +24,7 @@ class GroupCommit:
         self._transaction, self._writer = transaction, writer
         self._waiting: deque[_Write] = deque()
 
-    def submit(self, query: Callable[[sa.Connection], T], *, synced: bool = True) -> Future[T]:
+    def submit(self, query: Callable[[sa.Connection], T], *, synced: bool) -> Future[T]:
         """The result comes once it is committed. A query that raises takes back its own writes and no others."""
         result: Future[T] = Future()
         self._waiting.append(_Write(query, result, synced))
