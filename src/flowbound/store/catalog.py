@@ -10,6 +10,7 @@ from flowbound.core.release import AgentVersion, Release, Snapshot
 from flowbound.errors import NotFound
 from flowbound.store import tables
 from flowbound.store.database import put
+from flowbound.store.prepared import execute
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ _PAUSES = sa.select(tables.pauses).where(tables.pauses.c.workspace == sa.bindpar
 
 
 def head(connection: sa.Connection, workspace: str) -> Head:
-    row = connection.execute(_HEAD, {"workspace": workspace}).first()
+    row = next(iter(execute(connection, _HEAD, {"workspace": workspace})), None)
     return Head(row.release, row.draft, row.limits and Limits.model_validate_json(row.limits)) if row else Head()
 
 
@@ -52,7 +53,7 @@ def keep(connection: sa.Connection, workspace: str, content: Release | Snapshot,
 
 def pauses(connection: sa.Connection, workspace: str) -> dict[str, str]:
     """The reason for each paused `agent.automation`."""
-    return {row.automation: row.reason for row in connection.execute(_PAUSES, {"workspace": workspace})}
+    return {row.automation: row.reason for row in execute(connection, _PAUSES, {"workspace": workspace})}
 
 
 def set_head(connection: sa.Connection, workspace: str, new: Head) -> None:

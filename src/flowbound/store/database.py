@@ -4,10 +4,12 @@ Queries elsewhere in the store are plain functions that take a connection first.
 """
 
 import asyncio
+import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -32,7 +34,8 @@ class Database:
         self._engine = _create_engine(url)
         self._is_sqlite = self._engine.dialect.name == "sqlite"
         # SQLite has one writer. Queueing here is much faster than its own sleep-and-retry.
-        self._write_turn = threading.Lock() if self._is_sqlite else nullcontext()
+        self._write_turn = threading.Lock()
+        self._open_connections = ExitStack()
         self._readers = ThreadPoolExecutor(_CONNECTIONS, "store-read")
         self._writers = ThreadPoolExecutor(1 if self._is_sqlite else _CONNECTIONS, "store-write")
         self._group = GroupCommit(self.writing, self._writers)
@@ -53,6 +56,7 @@ class Database:
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
+        self._open_connections.close()
         self._engine.dispose()
 
     @contextmanager
@@ -63,15 +67,15 @@ class Database:
     @contextmanager
     def writing(self, synced: bool = True) -> Iterator[sa.Connection]:
         """One transaction, committed if the block ends without an error."""
-        with self._write_turn, self._reachable(), self._engine.begin() as connection:
-            if self._is_sqlite:
-                _set_synced(connection, synced)
-                # Take the write lock now: a read that later turns into a write fails instead of waiting.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
+        if self._is_sqlite:
+            with self._write_turn, self._reachable(), self._only_writer.begin():
+                _begin_writing(self._only_writer, synced)
+                yield self._only_writer
+        else:
+            with self._reachable(), self._engine.begin() as connection:
                 # A lost machine closes no connection, and would hold its locks until TCP gives up, hours later.
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '8s'")
-            yield connection
+                yield connection
 
     async def read(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         def bound(connection: sa.Connection) -> T:
@@ -81,7 +85,6 @@ class Database:
 
     async def write(self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` in a transaction. It may be run again after a rollback, so it changes nothing but the store."""
-
         return await self._write(lambda connection: query(connection, *args, **kwargs), synced=True)
 
     async def write_unsynced(
@@ -98,6 +101,11 @@ class Database:
             return await asyncio.wrap_future(self._group.submit(query, synced=synced))
         return await asyncio.wrap_future(self._writers.submit(_within, self.writing, query))
 
+    @cached_property
+    def _only_writer(self) -> sa.Connection:
+        """Kept open, so that SQLite's cache of pages and statements stays warm."""
+        return self._open_connections.enter_context(self._engine.connect())
+
     @contextmanager
     def _reachable(self) -> Iterator[None]:
         try:
@@ -105,9 +113,14 @@ class Database:
         except sa.exc.DBAPIError as error:
             if not (error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)):
                 raise
-            where = self._engine.url.set(query={}).render_as_string(hide_password=True)
-            cause = str(error.orig).partition("\n")[0]
-            raise Unavailable(f"The database at {where} did not answer: {cause}") from None
+            raise self._unavailable(error.orig) from None
+        except sqlite3.OperationalError as error:
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: BaseException | None) -> Unavailable:
+        where = self._engine.url.set(query={}).render_as_string(hide_password=True)
+        cause = str(error).partition("\n")[0]
+        return Unavailable(f"The database at {where} did not answer: {cause}")
 
 
 def _within(transaction: Callable[[], Any], query: Callable[[sa.Connection], T]) -> T:
@@ -115,19 +128,13 @@ def _within(transaction: Callable[[], Any], query: Callable[[sa.Connection], T])
         return query(connection)
 
 
-def _set_synced(connection: sa.Connection, synced: bool) -> None:
+def _begin_writing(connection: sa.Connection, synced: bool) -> None:
+    cursor = connection.connection.cursor()
     if connection.info.get("synced", True) != synced:
-        connection.connection.cursor().execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+        cursor.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
         connection.info["synced"] = synced
-
-
-def one_of(column: sa.ColumnElement[Any], count: int) -> sa.ColumnElement[bool]:
-    """`IN` for a statement that is kept, with `numbered` values. An expanding one is rewritten at every use."""
-    return column.in_([sa.bindparam(f"value_{number}") for number in range(count)])
-
-
-def numbered(values: Iterable[object]) -> dict[str, object]:
-    return {f"value_{number}": value for number, value in enumerate(values)}
+    # Take the write lock now: a read that later turns into a write fails instead of waiting.
+    cursor.execute("BEGIN IMMEDIATE")
 
 
 def lock(connection: sa.Connection, *name: str) -> None:

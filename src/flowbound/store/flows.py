@@ -15,6 +15,7 @@ from flowbound.core.views import ApprovalStatus, ApprovalView, FlowStatus, FlowS
 from flowbound.errors import NotFound
 from flowbound.store import steps, tables
 from flowbound.store.database import insert_for
+from flowbound.store.prepared import Statement, execute
 
 
 class StoredFlow(Value):
@@ -36,8 +37,7 @@ def save(connection: sa.Connection, ref: FlowRef, changes: Changes) -> None:
         for one in changes.approvals
     ]
     for table, rows in ((tables.runs, runs), (tables.approvals, asked)):
-        if rows:
-            connection.execute(_overwrite_older(connection.dialect.name, table), rows)
+        execute(connection, _overwrite_older(connection.dialect.name, table), *rows)
 
 
 def remove_undone(connection: sa.Connection, flow_key: str, after: int, before: int) -> list[str]:
@@ -144,22 +144,23 @@ def _save_totals(connection: sa.Connection, ref: FlowRef, totals: Totals, revisi
     shared = {"workspace": ref.workspace, "status": totals.status, "quiet": totals.quiet, "started_at": ref.started_at}
     body = StoredFlow(ref=ref, totals=totals).encode()
     row = shared | {"key": ref.key, "id": ref.id, "revision": revision, "ended_at": totals.ended_at, "body": body}
-    written = connection.execute(_overwrite_older(connection.dialect.name, tables.flows), row).rowcount
+    written = execute(connection, _overwrite_older(connection.dialect.name, tables.flows, tables.flows.c.key), row)
     # A replay shows the credits of the flow that it repeats, and they must not be counted twice.
     scale = 0 if ref.origin.link and ref.origin.link.kind == "replay" else 1_000_000
     agents: Sequence[dict[str, Any]] = [
         shared | {"flow": ref.key, "agent": agent, "microcredits": int(credits * scale)}
         for agent, credits in sorted(totals.by_agent.items())
     ]
-    if written and agents:
-        connection.execute(_overwrite_older(connection.dialect.name, tables.flow_agents), agents)
+    if written:
+        execute(connection, _overwrite_older(connection.dialect.name, tables.flow_agents), *agents)
 
 
 @cache
-def _overwrite_older(dialect: str, table: sa.Table) -> sa.Executable:
+def _overwrite_older(dialect: str, table: sa.Table, returned: sa.ColumnElement[Any] | None = None) -> Statement:
     statement = insert_for(dialect, table)
-    return statement.on_conflict_do_update(
+    upsert = statement.on_conflict_do_update(
         index_elements=list(table.primary_key),
         set_={column.name: statement.excluded[column.name] for column in table.c if not column.primary_key},
         where=table.c.revision <= statement.excluded.revision if "revision" in table.c else None,
-    ).execution_options(preserve_rowcount=True)
+    )
+    return upsert if returned is None else upsert.returning(returned)

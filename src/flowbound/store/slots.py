@@ -11,13 +11,14 @@ import sqlalchemy as sa
 from flowbound.core.definitions.automation import Automation
 from flowbound.core.flow.state import FlowRef, Run
 from flowbound.store import catalog, tables
-from flowbound.store.database import lock, numbered, one_of
+from flowbound.store.database import lock
+from flowbound.store.prepared import Statement, execute, numbered, one_of
 
 Claim = Literal["held", "queued", "busy"]
 
 _slots = tables.slots.c
 _QUEUE = (
-    sa.select(tables.slots)
+    sa.select(_slots.position, _slots.lane, _slots.capacity, _slots.flow, _slots.workflow_id, _slots.run, _slots.held)
     .where(_slots.workspace == sa.bindparam("workspace"), _slots.automation == sa.bindparam("automation"))
     .order_by(_slots.position)
 )
@@ -53,8 +54,7 @@ def claim(connection: sa.Connection, flow: FlowRef, automation: Automation, runs
         rows.append(
             where | {"capacity": automation.concurrency.limit, "flow": flow.key, "workflow_id": flow.id, "run": run.id}
         )
-    if rows:
-        connection.execute(_INSERT, rows)
+    execute(connection, _INSERT, *rows)
     return claims
 
 
@@ -63,8 +63,8 @@ def release(connection: sa.Connection, workspace: str, flow_key: str, runs: Coll
     if runs is not None and not runs:
         return []
     statement = _RELEASE_ALL if runs is None else _release(len(runs))
-    freed = connection.scalars(statement, {"flow_key": flow_key} | numbered(runs or ()))
-    return [wake for automation in sorted(set(freed)) for wake in promote(connection, workspace, automation)]
+    freed = {row.automation for row in execute(connection, statement, {"flow_key": flow_key} | numbered(runs or ()))}
+    return [wake for automation in sorted(freed) for wake in promote(connection, workspace, automation)]
 
 
 def promote(connection: sa.Connection, workspace: str, automation: str) -> list[Wake]:
@@ -85,10 +85,10 @@ def promote(connection: sa.Connection, workspace: str, automation: str) -> list[
 
 
 @lru_cache
-def _release(count: int) -> sa.Executable:
+def _release(count: int) -> Statement:
     return _RELEASE_ALL.where(one_of(_slots.run, count))
 
 
-def _locked_queue(connection: sa.Connection, workspace: str, automation: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def _locked_queue(connection: sa.Connection, workspace: str, automation: str) -> Sequence[Any]:
     lock(connection, "slots", workspace, automation)
-    return connection.execute(_QUEUE, {"workspace": workspace, "automation": automation}).all()
+    return execute(connection, _QUEUE, {"workspace": workspace, "automation": automation})

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from flowbound.core.flow.details import Details, Raised
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.store import tables
-from flowbound.store.database import insert_for, lock, numbered, one_of
+from flowbound.store.database import insert_for, lock
+from flowbound.store.prepared import Statement, execute, numbered, one_of
 
 _steps = tables.steps.c
 _OF_FLOW = _steps.flow == sa.bindparam("flow_key")
@@ -52,7 +53,7 @@ def lock_flow(connection: sa.Connection, flow_key: str) -> None:
 def entries(connection: sa.Connection, flow_key: str, ids: Collection[str]) -> dict[str, Entry]:
     """An entry for each id, empty where the step has never begun."""
     found = dict.fromkeys(ids, Entry())
-    for row in connection.execute(_some(len(found)), {"flow_key": flow_key} | numbered(found)):
+    for row in execute(connection, _some(len(found)), {"flow_key": flow_key} | numbered(found)):
         found[row.id] = Entry(row.attempts, row.alive_until, row.outcome, row.ended_at)
     return found
 
@@ -71,8 +72,7 @@ def begin(connection: sa.Connection, flow_key: str, attempts: Mapping[str, int],
         {"flow": flow_key, "id": step, "attempts": count, "events": 0, "alive_until": alive_until}
         for step, count in attempts.items()
     ]
-    if rows:
-        connection.execute(_upsert(connection.dialect.name, "attempts", "alive_until"), rows)
+    execute(connection, _upsert(connection.dialect.name, "attempts", "alive_until"), *rows)
 
 
 def renew(connection: sa.Connection, flow_key: str, ids: Collection[str], alive_until: datetime) -> list[str]:
@@ -90,8 +90,7 @@ def finish(connection: sa.Connection, flow_key: str, outcomes: Mapping[str, Outc
         | {"run": outcome.details and outcome.details.run, "events": _events_counted(outcome)}
         for step, outcome in outcomes.items()
     ]
-    if rows:
-        connection.execute(_upsert(connection.dialect.name, "run", "events", "outcome", "ended_at"), rows)
+    execute(connection, _upsert(connection.dialect.name, "run", "events", "outcome", "ended_at"), *rows)
 
 
 def events_published(connection: sa.Connection, flow_key: str, run: str) -> int:
@@ -104,13 +103,13 @@ def _events_counted(outcome: Outcome) -> int:
 
 
 @lru_cache
-def _some(count: int) -> sa.Executable:
+def _some(count: int) -> Statement:
     columns = _steps.id, _steps.attempts, _steps.alive_until, _steps.outcome, _steps.ended_at
     return sa.select(*columns).where(_OF_FLOW, one_of(_steps.id, count))
 
 
 @cache
-def _upsert(dialect: str, *columns: str) -> sa.Executable:
+def _upsert(dialect: str, *columns: str) -> Statement:
     statement = insert_for(dialect, tables.steps)
     return statement.on_conflict_do_update(
         index_elements=["flow", "id"], set_={column: statement.excluded[column] for column in columns}
