@@ -23,7 +23,7 @@ def execute(connection: sa.Connection, statement: Statement, *parameters: Mappin
         return result.all() if result.returns_rows else []
     compiled = _compiled(statement, connection.dialect, *parameters[0])
     cursor = connection.connection.cursor()
-    rows = []
+    rows: list[Any] = []
     for values in parameters:
         cursor.execute(compiled.sql, compiled.arguments(values))
         rows += map(compiled.row, cursor.fetchall())
@@ -32,7 +32,7 @@ def execute(connection: sa.Connection, statement: Statement, *parameters: Mappin
 
 def one_of(column: sa.ColumnElement[Any], count: int) -> sa.ColumnElement[bool]:
     """`IN` with `numbered` values. An expanding one cannot be compiled ahead."""
-    return column.in_([sa.bindparam(f"value_{number}") for number in range(count)])
+    return column.in_([sa.bindparam(f"value_{number}") for number in range(count)]) if count else sa.false()
 
 
 def numbered(values: Iterable[object]) -> dict[str, object]:
@@ -51,7 +51,7 @@ class _Compiled:
         self._readers = [
             column.type.dialect_impl(dialect).result_processor(dialect, None) or _as_it_is for column in columns
         ]
-        self._row: Callable[..., Any] = namedtuple("Row", columns.keys())  # type: ignore[misc]
+        self._row: Callable[..., Any] = namedtuple("Row", map(str, columns.keys()))  # type: ignore[misc]
 
     def arguments(self, values: Mapping[str, Any]) -> list[Any]:
         return [write(values[name]) for name, write in self._writers]
