@@ -19,5 +19,6 @@ def test_no_random_chain_passes_a_limit_starts_itself_or_fails_to_end(case):
 
     # The chains must be varied enough to mean something.
     endings = [f"flow {ending}" for ending in ("completed", "steps", "runs", "credits", "hours", "manual")]
-    for kind in [*endings, "loop", "busy", "flow_limit", "failed", "model", "judge", "join", "announce", "post"]:
+    steps = ["model", "judge", "join", "announce", "post", "ran ahead"]
+    for kind in [*endings, *steps, "loop", "busy", "flow_limit", "failed"]:
         assert seen[kind] >= 20, (kind, seen)

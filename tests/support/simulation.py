@@ -5,8 +5,8 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from flowbound.core.flow import machine, messages, render
-from flowbound.core.flow.messages import Opened
+from flowbound.core.flow import lane, machine, messages, render
+from flowbound.core.flow.messages import Opened, Report
 from flowbound.core.flow.outcomes import Arrival, Ask, Call, Held, Outcome
 from flowbound.core.flow.state import FlowRef, FlowState, Plan
 from flowbound.core.flow.turns import MAX_TEAM_DEPTH, call_id
@@ -37,6 +37,7 @@ class Simulation:
     def __init__(self, seed):
         self.random = rnd = random.Random(seed)
         self.names = [f"{rnd.choice(AGENTS)}.x{number}" for number in range(rnd.randint(1, 7))]
+        self.mostly_quick = rnd.random() < 0.25
         self.seen = Counter()
         self.billed = Decimal(0)
         self.worked = set()
@@ -65,6 +66,8 @@ class Simulation:
         stages = rnd.choice(
             [("functions",), ("functions",), ("quick",), ("turn",), ("functions", "turn", "notify"), ()]
         )
+        if self.mostly_quick and rnd.random() < 0.9:
+            stages = ("quick",)
         joins = (tuple(self._some(least=1)),) if rnd.random() < 0.15 else ()
         return Plan(stages=stages, credits=rnd.choice([0, 0, 1, 4]), rounds=rnd.randint(1, 3), joins=joins)
 
@@ -73,6 +76,9 @@ class Simulation:
 
     def _move(self):
         rnd, state = self.random, self.state
+        if (local := machine.next_local(state)) and (copy := lane.copy_for(state, local)) and rnd.random() < 0.5:
+            self._run_ahead(FlowState.model_validate_json(copy.encode()), local[0])
+            return
         for step in machine.ready(state):
             step.running = step.running or rnd.random() < 0.8
         running = [step for step in state.steps.values() if step.running]
@@ -99,13 +105,25 @@ class Simulation:
             if state.now >= state.ref.deadline:
                 self._cancel("hours", running)
 
+    def _run_ahead(self, copy, step):
+        """As the quick lane does. The flow must then admit every run that the copy has started."""
+        outcomes = {step.id: self._outcome(step, copy)}
+        while self.random.random() < 0.9 and (
+            batch := lane.follow(copy, Report(outcomes={step.id: outcomes[step.id]}))
+        ):
+            step = batch.jobs[0].step
+            outcomes[step.id] = self._outcome(step, copy)
+            self.seen["ran ahead"] += 1
+        later = self.state.now + timedelta(minutes=self.random.randint(0, 90))
+        lane.catch_up(self.state, outcomes, later, ran_ahead=True)
+
     def _cancel(self, reason, running):
         last_words = {
             step.id: self._outcome(step) for step in running if step.kind == "model" or self.random.random() < 0.3
         }
         machine.cancel(self.state, reason, last_words)
 
-    def _outcome(self, step):
+    def _outcome(self, step, state=None):
         rnd = self.random
         self.seen[step.kind] += 1
         if step.kind in ("judge", "announce", "join"):
@@ -116,7 +134,7 @@ class Simulation:
                 if refused
                 else Outcome(event=f"{step.id}/0", arrivals=arrivals(f"{step.id}/0", *targets))
             )
-        run = self.state.runs[step.run]
+        run = (state or self.state).runs[step.run]
         if step.kind in ("claim", "functions", "quick") and run.id not in self.worked and rnd.random() < 0.1:
             return Outcome(slot="queued" if run.approval or rnd.random() < 0.5 else "busy")
         if step.kind in ("claim", "alert"):

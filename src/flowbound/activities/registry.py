@@ -25,11 +25,12 @@ from flowbound.activities.model_calls import CALL_MODEL
 from flowbound.activities.notifications import ALERT, NOTIFY
 from flowbound.activities.opening import open_flow
 from flowbound.activities.prompts import PREPARE
+from flowbound.activities.quick_lane import Perform, chase, run_ahead
 from flowbound.activities.reruns.linked import Linked
 from flowbound.activities.services import Services, wake
 from flowbound.activities.tool_calls import CALL_TOOL
 from flowbound.activities.work import Handler, Work
-from flowbound.core import names
+from flowbound.core import names, subscriptions
 from flowbound.core.flow.messages import Batch, Opened, Opening, Report
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import StepKind
@@ -64,9 +65,9 @@ def activities(services: Services, executor: Executor) -> list[Callable[..., Any
     async def open_(opening: Opening) -> Opened:
         return await _guarded(open_flow(services, opening))
 
-    work: dict[str, Callable[[Batch], Awaitable[Report]]] = {
+    work: dict[str, Perform] = {
         names.SAVE_ACTIVITY: partial(_save, services),
-        names.ABANDON_ACTIVITY: partial(_abandon, services, executor),
+        names.ABANDON_ACTIVITY: partial(chase, partial(_abandon, services, executor)),
         names.STEP_ACTIVITIES["claim"]: partial(_claim, services, executor),
     }
     linked = Linked()
@@ -74,10 +75,12 @@ def activities(services: Services, executor: Executor) -> list[Callable[..., Any
         names.STEP_ACTIVITIES[kind]: partial(executor.perform, shielded(linked.aware(handler)))
         for kind, handler in HANDLERS.items()
     }
+    quick = names.STEP_ACTIVITIES["quick"]
+    work[quick] = partial(run_ahead, work[quick])
     return [open_, *(_batch_activity(name, perform) for name, perform in work.items())]
 
 
-def _batch_activity(name: str, perform: Callable[[Batch], Awaitable[Report]]) -> Callable[..., Any]:
+def _batch_activity(name: str, perform: Perform) -> Callable[..., Any]:
     @activity.defn(name=name)
     async def run(batch: Batch) -> Report:
         report = await _guarded(perform(batch))
@@ -156,7 +159,8 @@ async def _abandon(services: Services, executor: Executor, batch: Batch) -> Repo
         return committed | cut_off
 
     outcomes = await services.database.write(transaction)
-    return Report(outcomes={step: outcome.within(batch.room) for step, outcome in outcomes.items()})
+    plans = subscriptions.plans_for(works[0].release, outcomes.values())
+    return Report(outcomes={step: outcome.within(batch.room) for step, outcome in outcomes.items()}, plans=plans)
 
 
 def _cut_off(work: Work, *, begun: bool) -> Outcome:

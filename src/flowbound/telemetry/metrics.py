@@ -27,10 +27,12 @@ class Metrics(Watcher):
         return result
 
     def _count_failures(self, batch: Batch, report: Report) -> None:
-        for job in batch.jobs:
-            if (outcome := report.outcomes.get(job.step.id)) and outcome.error:
-                where = {"kind": job.step.kind, "agent": job.run.agent if job.run else ""}
-                self._failed_steps.add(1, _labels(batch) | where)
+        sent = {job.step.id: (job.step.kind, job.run and job.run.agent) for job in batch.jobs}
+        for step, outcome in report.outcomes.items():
+            if outcome.error:
+                # Only the quick lane reports steps that it was not sent.
+                kind, agent = sent.get(step) or ("quick", outcome.details and outcome.details.agent)
+                self._failed_steps.add(1, _labels(batch) | {"kind": kind, "agent": agent or ""})
 
     def _count_ending(self, batch: Batch) -> None:
         if totals := ending_of(batch):

@@ -116,6 +116,8 @@ def _about(batch: Batch) -> dict[str, Any]:
 def _describe(span: trace.Span, batch: Batch, report: Report) -> None:
     if any(outcome.error for outcome in report.outcomes.values()):
         span.set_status(trace.StatusCode.ERROR)
+    if report.outcomes and batch.state:
+        span.set_attribute("flowbound.steps", list(report.outcomes))
     if report.outcomes and batch.jobs[0].step.kind == "model":
         span.set_attribute("flowbound.credits", float(sum(outcome.credits for outcome in report.outcomes.values())))
 

@@ -12,9 +12,8 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from flowbound.core import names
-from flowbound.core.flow import messages
-from flowbound.core.flow.machine import DETAILS_BYTES
-from flowbound.core.flow.messages import Batch, Changes, Opened, Opening, Report
+from flowbound.core.flow import lane, machine, messages
+from flowbound.core.flow.messages import Batch, Opened, Opening, Report
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowState, Step
 from flowbound.workflows import summaries
@@ -23,10 +22,7 @@ from flowbound.workflows import summaries
 # Model calls are slow, so they seldom end together.
 _MOST_MODEL_CALLS = 50
 _MOST_OTHERS = 40
-_MAX_BATCH = 100
 _ROWS_THAT_RIDE = 100
-_LOCAL_KINDS = ("claim", "quick", "prepare", "judge", "announce", "join")
-_ONE_AT_A_TIME = ("judge", "join")
 
 # Activities enforce their own time limits and count their own attempts. Temporal steps in only when a worker dies or
 # the database is away, and the flow's hour limit ends that.
@@ -44,7 +40,7 @@ class Flight:
     """An activity under way."""
 
     steps: Sequence[Step]
-    changes: Changes | None
+    batch: Batch
     handle: workflow.ActivityHandle[Report]
 
 
@@ -70,15 +66,14 @@ class Dispatcher:
         self._flights: list[Flight] = []
         self.landed: deque[Flight] = deque()
         """Regular activities that have ended, in the order of the history."""
+        self._inherited = [step for step in state.steps.values() if step.running]
+        """Activities from before continue-as-new may still be at work on these."""
+        for step in self._inherited:
+            step.running = False
 
-    def start_local(self, ready: Sequence[Step]) -> Flight | None:
-        """Start the oldest local step, in one batch with those like it."""
-        kind = next((step.kind for step in ready if step.kind in _LOCAL_KINDS), None)
-        if kind is None:
-            return None
-        steps = [step for step in ready if step.kind == kind][: 1 if kind in _ONE_AT_A_TIME else _MAX_BATCH]
-        batch = self._batch(steps)
-        summary = summaries.of_steps(self._state, steps)
+    def start_local(self, steps: Sequence[Step]) -> Flight:
+        kind, batch = steps[0].kind, self._batch(steps)
+        summary = summaries.of_steps(self._state, steps, runs_ahead=batch.state is not None)
         handle = _local(names.STEP_ACTIVITIES[kind], batch, summary, _NO_LIMIT if kind == "quick" else _BOOKKEEPING)
         return self._track(steps, batch, handle)
 
@@ -107,7 +102,7 @@ class Dispatcher:
         self._flights.remove(flight)
         for step in flight.steps:
             step.running = False
-        if flight.changes:
+        if flight.batch.changes:
             messages.forget_skipped(self._state)
         try:
             return self._read(flight.handle.result())
@@ -123,22 +118,23 @@ class Dispatcher:
         steps = [step for flight in self._flights for step in flight.steps]
         for flight in self._flights:
             self._put_back(flight)
-        for step in steps:
-            step.running = False
         self._flights, self.landed = [], deque(maxlen=0)
         return steps
+
+    async def overtake(self, flight: Flight) -> dict[str, Outcome]:
+        """Cancel an activity that may have run ahead, by following it through the ledger. Returns what it finished."""
+        flight.handle.cancel()
+        self._flights.remove(flight)
+        outcomes = await self._cut_off(flight.steps, flight.batch.state)
+        self._put_back(flight)
+        return {step: outcome for step, outcome in outcomes.items() if not outcome.lost}
 
     async def abandon(self) -> dict[str, Outcome]:
         """Cancel every activity, and learn what each had committed by then."""
         for flight in self._flights:
             flight.handle.cancel()
-        if not (steps := self.let_go()):
-            return {}
-        batch = Batch(flow=self._state.ref, jobs=self._jobs(steps), room=self._room())
-        try:
-            return (await _local(names.ABANDON_ACTIVITY, batch, f"Cancel {len(steps)} steps", _BOOKKEEPING)).outcomes
-        except (ActivityError, ApplicationError):
-            return {}
+        steps = {step.id: step for step in self._inherited + self.let_go() if step.id in self._state.steps}
+        return await self._cut_off(list(steps.values())) if steps else {}
 
     async def save(self) -> None:
         changes = messages.take_changes(self._state)
@@ -160,6 +156,13 @@ class Dispatcher:
                 summary="Write the decision to the history",
             )
 
+    async def _cut_off(self, steps: Sequence[Step], copy: FlowState | None = None) -> dict[str, Outcome]:
+        batch = Batch(flow=self._state.ref, jobs=self._jobs(steps), room=machine.room(self._state), state=copy)
+        try:
+            return self._read(await _local(names.ABANDON_ACTIVITY, batch, f"Cancel {len(steps)} steps", _BOOKKEEPING))
+        except (ActivityError, ApplicationError):
+            return {}
+
     def _read(self, report: Report) -> dict[str, Outcome]:
         self._state.plans |= report.plans
         return report.outcomes
@@ -173,24 +176,22 @@ class Dispatcher:
             few = len(state.unsaved_runs) + len(state.unsaved_approvals) <= _ROWS_THAT_RIDE
             rides = state.unsaved and few and not messages.saving_waits_until(state)
         changes = messages.take_changes(state) if rides else None
-        return Batch(flow=state.ref, jobs=self._jobs(steps), changes=changes, room=self._room())
+        room, copy = machine.room(state), lane.copy_for(state, steps)
+        return Batch(flow=state.ref, jobs=self._jobs(steps), changes=changes, room=room, state=copy)
 
     def _jobs(self, steps: Sequence[Step]) -> tuple[messages.Job, ...]:
         return tuple(messages.job(self._state, step) for step in steps)
 
-    def _room(self) -> int:
-        return (DETAILS_BYTES - self._state.details_bytes) // max(len(self._state.steps), 1)
-
     def _track(self, steps: Sequence[Step], batch: Batch, handle: workflow.ActivityHandle[Report]) -> Flight:
         for step in steps:
             step.running, step.not_before = True, None
-        self._flights.append(flight := Flight(steps, batch.changes, handle))
+        self._flights.append(flight := Flight(steps, batch, handle))
         handle.add_done_callback(_mark_retrieved)
         return flight
 
     def _put_back(self, flight: Flight) -> None:
-        if flight.changes:
-            messages.put_back(self._state, flight.changes)
+        if flight.batch.changes:
+            messages.put_back(self._state, flight.batch.changes)
 
 
 def _local(name: str, batch: Batch, summary: str, timeout: timedelta) -> workflow.ActivityHandle[Report]:

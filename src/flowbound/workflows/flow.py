@@ -13,7 +13,7 @@ from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from flowbound.core import data, names
-from flowbound.core.flow import approvals, machine, messages, render
+from flowbound.core.flow import approvals, lane, machine, messages, render
 from flowbound.core.flow.messages import Opening, Report
 from flowbound.core.flow.state import FlowState
 from flowbound.core.requests import MAX_INPUT_BYTES, Decision
@@ -134,8 +134,8 @@ class Flow:
         """
         if messages.is_far_behind(state):
             await dispatcher.save()
-        elif flight := dispatcher.start_local(machine.ready(state)):
-            await self._finish_local(state, dispatcher, flight)
+        elif steps := machine.next_local(state):
+            await self._finish_local(state, dispatcher, dispatcher.start_local(steps))
         elif dispatcher.landed:
             machine.complete(state, dispatcher.collect(dispatcher.landed.popleft()))
         elif self._wakes:
@@ -164,14 +164,17 @@ class Flow:
             with suppress(TimeoutError):
                 left = state.ref.deadline - workflow.now() + timedelta(seconds=0.1)
                 await workflow.wait_condition(lambda: flight.handle.done() or self._stop_wanted, timeout=left)
+            ran_ahead = flight.batch.state is not None
+            if not (flight.handle.done() or ran_ahead):
+                return  # to be cancelled
+            outcomes = dispatcher.collect(flight) if flight.handle.done() else await dispatcher.overtake(flight)
+            lane.catch_up(state, outcomes, workflow.now(), ran_ahead=ran_ahead)
         else:
             await workflow.wait_condition(flight.handle.done)
-        if not flight.handle.done():
-            return  # to be cancelled
-        outcomes = dispatcher.collect(flight)
-        refusal = machine.complete(state, outcomes)
-        if flight.steps[0].decision and outcomes:
-            self._counted[-1].refusal = refusal
+            outcomes = dispatcher.collect(flight)
+            refusal = machine.complete(state, outcomes)
+            if flight.steps[0].decision and outcomes:
+                self._counted[-1].refusal = refusal
 
         task, size = self._local_bytes
         now_in = workflow.info().get_current_history_length()

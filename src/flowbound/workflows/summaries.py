@@ -17,10 +17,10 @@ _MAX_SUMMARY_BYTES = 200
 _RUNS_LISTED = 40
 
 
-def of_steps(state: FlowState, steps: Sequence[Step]) -> str:
+def of_steps(state: FlowState, steps: Sequence[Step], *, runs_ahead: bool = False) -> str:
     first = steps[0]
     attempt = f", attempt {first.attempt}" if first.attempt > 1 else ""
-    others = f" (and {len(steps) - 1} more)" if len(steps) > 1 else ""
+    others = f" (and {len(steps) - 1} more)" if len(steps) > 1 else ", and any quick runs after it" * runs_ahead
     return _line(f"{_step(state, first)}{attempt}{others}")
 
 

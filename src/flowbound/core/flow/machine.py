@@ -15,6 +15,9 @@ from flowbound.core.views import FlowStatus, StopReason, amount
 OPENING_STEP = "open"
 DETAILS_BYTES = 256 * 1024
 _SLOT_POLL = timedelta(seconds=10)
+_LOCAL_KINDS = ("claim", "quick", "prepare", "judge", "announce", "join")
+_ONE_AT_A_TIME = ("judge", "join")
+_MAX_BATCH = 100
 
 
 def begin(opened: Opened, now: datetime) -> FlowState:
@@ -45,6 +48,18 @@ def next_alarm(state: FlowState) -> datetime:
 def ready(state: FlowState) -> list[Step]:
     """The steps that may start now, oldest first."""
     return [step for step in state.steps.values() if (step.funded or not step.cost) and _is_due(state, step)]
+
+
+def next_local(state: FlowState) -> list[Step]:
+    """The oldest ready step that a local activity does, with those that can share that activity."""
+    steps = [step for step in ready(state) if step.kind in _LOCAL_KINDS]
+    alike = [step for step in steps if step.kind == steps[0].kind]
+    return alike[: 1 if alike and alike[0].kind in _ONE_AT_A_TIME else _MAX_BATCH]
+
+
+def room(state: FlowState) -> int:
+    """How many bytes of details each step may bring back."""
+    return (DETAILS_BYTES - state.details_bytes) // max(len(state.steps), 1)
 
 
 def complete(state: FlowState, outcomes: Mapping[str, Outcome]) -> str | None:

@@ -60,6 +60,8 @@ class Batch(Value):
     changes: Changes | None = None
     room: int = 0
     """How many bytes of details the workflow wants back for each job."""
+    state: FlowState | None = None
+    """Set where the activity may run ahead."""
 
 
 class Report(Value):
