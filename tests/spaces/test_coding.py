@@ -44,7 +44,7 @@ async def test_a_command_waits_for_approval_and_runs_as_corrected(room, reposito
     await room.shop.client.approve(flow.id, flow.approvals[0].id, by="mert", args={"command": command})
     await room.shop.ended(flow.id)
     assert 'Exit status 0.\\napp.py"' in room.asked("a")[2].text
-    assert git(repository, "log", "-1", "--format=%an", "flowbound/room") == "a"
+    assert git(repository, "log", "-1", "--format=%an", f"flowbound/{room.shop.name}/room") == "a"
 
 
 async def test_a_result_has_no_variable_that_was_passed_and_survives_any_file_name(room, monkeypatch):

@@ -20,12 +20,12 @@ SKILLED = {"instructions": "Be brief.", "skills": {"review": {"description": "Wh
 
 @pytest.fixture
 def sit(tmp_path, repository):
-    async def sit(space="room", source=repository, ref="HEAD", **agent):
-        workspace = Workspace(name="shop", repositories={"app": {"source": str(source), "ref": ref}})
+    async def sit(space="room", source=repository, ref="HEAD", name="shop", **agent):
+        workspace = Workspace(name=name, repositories={"app": {"source": str(source), "ref": ref}})
         release = Release(
             workspace=workspace, versions={"dev": AgentVersion(number=1, agent=Agent(**agent), snapshot="")}
         )
-        return await desk.prepare(SpaceFolder(tmp_path / "spaces", "shop", space), release, "dev")
+        return await desk.prepare(SpaceFolder(tmp_path / "spaces", name, space), release, "dev")
 
     return sit
 
@@ -122,9 +122,9 @@ async def test_commits_outlive_their_space(sit, folder, git, repository):
     git(own.worktrees[0], "commit", "-am", "Work")
     with pytest.raises(Refused, match="on no branch"):
         await folder.remove()
-    git(own.worktrees[0], "checkout", "-B", "flowbound/room")
+    git(own.worktrees[0], "checkout", "-B", "flowbound/shop/room")
     await folder.remove()
-    assert git(repository, "show", "flowbound/room:app.py") == "work"
+    assert git(repository, "show", "flowbound/shop/room:app.py") == "work"
 
     await sit()
     shutil.rmtree(folder.path)
@@ -138,6 +138,29 @@ async def test_a_remote_is_cloned_once_and_fetched_for_each_new_space(sit, git, 
     assert files.read_file(await sit("iki", repository.as_uri()), "app/app.py") == "newer"
     assert files.read_file(first, "app/app.py").startswith("first")
     assert git(repository, "branch", "--list", "flowbound/*") == ""
+
+
+async def test_a_fetch_leaves_the_branches_that_agents_work_on(sit, git, repository):
+    git(repository, "branch", "topic")
+    git(repository, "tag", "v1")
+    (worktree,) = (await sit("one", repository.as_uri())).worktrees
+    git(worktree, "checkout", "topic")
+    git(worktree, "commit", "--allow-empty", "-m", "Not pushed")
+    git(worktree, "checkout", "main")
+    (repository / "app.py").write_text("newer")
+    git(repository, "commit", "-am", "Newer")
+    git(repository, "branch", "-m", "topic", "topic/renamed")
+
+    starts = {"HEAD": "newer", "main": "newer", "refs/heads/main": "newer", "topic/renamed": "first", "v1": "first"}
+    for number, (ref, text) in enumerate(starts.items()):
+        assert files.read_file(await sit(f"s{number}", repository.as_uri(), ref), "app/app.py").startswith(text)
+    assert git(worktree, "log", "-1", "--format=%s", "topic") == "Not pushed"
+
+
+async def test_two_workspaces_keep_apart_in_one_repository(sit, folder, git):
+    files.write_file(own := await sit(), "app/app.py", "work")
+    git(own.worktrees[0], "commit", "-am", "Work")
+    assert files.read_file(await sit(name="other"), "app/app.py").startswith("first")
 
 
 async def test_a_bad_repository_is_named_and_its_hooks_do_not_run(sit, repository, tmp_path):

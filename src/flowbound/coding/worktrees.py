@@ -1,12 +1,12 @@
 """A space's place on disk: one git worktree for each repository, and a folder for each agent.
 
-<root>/<workspace>/<space>/repositories/<name>   shared, on the branch flowbound/<space>
+<root>/<workspace>/<space>/repositories/<name>   shared, on the branch flowbound/<workspace>/<space>
 <root>/<workspace>/<space>/agents/<agent>        the agent's own, with a link to each repository
 """
 
 import shutil
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 from flowbound.coding import overlays
@@ -23,7 +23,7 @@ class SpaceFolder:
     def __init__(self, root: Path, workspace: str, space: str) -> None:
         self._shared = root.resolve() / workspace
         self.path = self._shared / space_name(space)
-        self.branch = f"flowbound/{self.path.name}"
+        self.branch = f"flowbound/{workspace}/{self.path.name}"
 
     def worktree(self, repository: str) -> Path:
         return self.path / "repositories" / repository
@@ -55,7 +55,7 @@ class SpaceFolder:
         for worktree in self.worktrees():
             try:
                 status = await git(worktree, "status", "--porcelain", "--untracked-files=normal")
-                stray = await git(worktree, "rev-list", "-1", "HEAD", "--not", "--branches", "--tags")
+                stray = await git(worktree, "rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes")
             except Refused as error:
                 found.append(f"{worktree.name}: its state is unknown ({error})")
                 continue
@@ -101,13 +101,16 @@ class SpaceFolder:
         if not repository.is_remote:
             return _local(name, repository)
         clone = self._shared / ".clones" / place_id(repository.source)
-        if clone.exists():
-            await git(clone, "fetch", "--quiet", "origin", "+refs/heads/*:refs/heads/*", "^refs/heads/flowbound/*")
-        else:
+        if not clone.exists():
             clone.parent.mkdir(exist_ok=True)
             shutil.rmtree(unfinished := clone.with_suffix(".tmp"), ignore_errors=True)
-            await git(clone.parent, "clone", "--quiet", "--bare", "--", repository.source, unfinished)
+            # Not `clone --bare`: the origin's branches belong in refs/remotes, as those in refs/heads are the agents'.
+            await git(clone.parent, "init", "--quiet", "--bare", "--", unfinished)
+            await git(unfinished, "remote", "add", "--", "origin", repository.source)
             unfinished.rename(clone)
+        await git(clone, "fetch", "--quiet", "--prune", "--tags", "--force", "origin")
+        with suppress(Refused):  # an origin need not have a default branch
+            await git(clone, "remote", "set-head", "origin", "--auto")
         return clone
 
 
@@ -127,7 +130,8 @@ def _local(name: str, repository: Repository) -> Path:
 
 
 async def _commit(source: Path, name: str, repository: Repository) -> str:
-    try:
-        return await git(source, "rev-parse", "--verify", "--end-of-options", f"{repository.ref}^{{commit}}")
-    except Refused:
-        raise NotFound(f"Repository `{name}` has no commit at `{repository.ref}` in {repository.source}.") from None
+    fetched = [f"refs/remotes/origin/{repository.ref.removeprefix('refs/heads/')}"] if repository.is_remote else []
+    for ref in (*fetched, repository.ref):
+        with suppress(Refused):
+            return await git(source, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    raise NotFound(f"Repository `{name}` has no commit at `{repository.ref}` in {repository.source}.")
