@@ -46,6 +46,12 @@ HARMLESS = [
     "Sipariş no: 5321234567",
     "5321234567 numaralı siparişim",
     "order number is 4111111111111111",
+    "Order No.: 5321234567",
+    "Order number:\r\n  5321234567",
+    "ref. 5321234567",
+    "order # 415-555-2671",
+    "Total:\n4155552671",
+    "4155552671 €",
     "ORD-2027-0001234",
     "order 112-3456789-1234567",
     "order 123-4567890-1234567",
@@ -86,11 +92,23 @@ def test_order_numbers_prices_and_dates_are_left_alone(text):
         "Takip: 05321234567",
         "Tutarı 4111111111111111 kartıma iade edin",
         "on 5321234567 try again",
+        "Phone #: 415-555-2671",
+        "my cell is #4155552671",
+        "card #4111 1111 1111 1111",
+        "card #4111-1111-1111-1111",
+        "Visa#4111111111111111",
+        "Please cancel my order.\n415-555-2671",
+        "Please cancel my order\n415-555-2671",
+        "I lost my order number. 415-555-2671",
+        "Refund the total.\n4155552671",
+        "I paid 20€ 4155552671",
+        "Call 4155552671\n$20 is missing",
+        "Call 4155552671 $20 is missing",
         "IBANTR330006100519786457841326",
     ],
 )
 def test_a_word_beside_personal_data_does_not_pass_it_off_as_an_order_or_a_price(text):
-    assert not re.search("5321234567|4111|00061005", SHIELD.hide(text))
+    assert not re.search("5321234567|555-?2671|4111|00061005", SHIELD.hide(text))
 
 
 def test_a_placeholder_follows_the_value_and_the_customer_not_the_spelling():

@@ -16,13 +16,15 @@ _IBAN = re.compile(r"(?i)(?:(?<![a-z0-9])|(?<=iban))(?=([a-z]{2}[\s-]{0,2}[0-9]{
 _DIGITS = re.compile(r"\d+")
 _GAP = re.compile(r"[^\S\n]{0,2}[().\u2010-\u2015/-]?[^\S\n]?[()]?")
 _AMOUNT_OR_DATE = re.compile(r"\d{1,3}(\.\d{3})+|\d\d?[./-]\d\d?[./-]\d{4}\b.*")
+# A word says nothing of a number in the next sentence, nor of one on the next line unless a colon leads there.
+_LEADS_TO = r"(?: is)?(?:[ \t\u00a0=#\"']*:\s*)?[ \t\u00a0=#\"']*"
 _ORDER_BEFORE = re.compile(
-    r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|sipari[sş](?:im)?|fatura|takip)"
-    r"[\s_]*(?:id|no|nom|nosu|nr|num\w*)?(?: is)?|#)[\s.:=#\"']*(?:\w+-)*$"
+    r"(?i)\b(?:order|invoice|tracking|ticket|ref(?:erence|\.)?|sku|sipari[sş](?:im)?|fatura|takip)"
+    rf"[ \u00a0_]*(?:id|(?:no|nr|num)\.?|nom|nosu|num\w+)?{_LEADS_TO}(?:\w+-)*\Z"
 )
 _ORDER_AFTER = re.compile(r"(?i)\s(?:numaral[iı]|no'?lu)\s+sipari[sş]")
-_PRICE_BEFORE = re.compile(r"(?i)(?:\b(?:amount|total|price|tutar[iı]?|fiyat[iı]?)(?: is)?|[$€£₺])[\s.:=\"']*$")
-_PRICE_AFTER = re.compile(r"\s?(?:[$€£₺]|(?:TRY|(?i:tl|usd|eur|gbp|lira))\b)|[.,]\d\d\b")
+_PRICE_BEFORE = re.compile(rf"(?i)(?:\b(?:amount|total|price|tutar[iı]?|fiyat[iı]?)|(?<!\d)[$€£₺]){_LEADS_TO}\Z")
+_PRICE_AFTER = re.compile(r"[^\S\r\n]?(?:[$€£₺](?!\d)|(?:TRY|(?i:tl|usd|eur|gbp|lira))\b)|[.,]\d\d\b")
 _PRICE = re.compile(r"[1-9](?:\d{1,11}|\d{0,2}(?: \d{3})+)")
 _MOBILE = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE)
 _MOST_GROUPS = 8
@@ -59,7 +61,7 @@ def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Foun
     for index, first in enumerate(groups):
         start, digits = first.start(), ""
         before = text[start - 40 : start] if start >= 40 else f"{label} {text[:start]}"
-        plus = re.search(r"\+[ (]?$", before)
+        plus = re.search(r"\+[ (]?\Z", before)
         for count, group in enumerate(groups[index : index + _MOST_GROUPS]):
             if count and not _GAP.fullmatch(text, groups[index + count - 1].end(), group.start()):
                 break
