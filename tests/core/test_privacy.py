@@ -2,6 +2,7 @@
 
 import random
 import re
+import unicodedata
 
 import pytest
 
@@ -109,6 +110,28 @@ def test_order_numbers_prices_and_dates_are_left_alone(text):
 )
 def test_a_word_beside_personal_data_does_not_pass_it_off_as_an_order_or_a_price(text):
     assert not re.search("5321234567|555-?2671|4111|00061005", SHIELD.hide(text))
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "other"),
+    [
+        ("प्रिया शर्मा", ["प्रिया शर्मा", "प्रिया", "शर्मा"], "परियों शहर"),
+        ("สมศักดิ์ ใจดี", ["สมศักดิ์"], "สมุด"),
+        ("مُحَمَّد", ["محمد", "مُحَمَّد"], "مرحبا"),
+        ("김 민수", ["김민수", "민수"], "감면세 민속"),
+        ("Ayşe Gül", ["Ayşe Gül", "ayse", "Gül"], "Ays"),
+        ("Søren Wałęsa", ["Soren Walesa", "SØREN", "wałęsa"], "sore"),
+        ("Lukasz Strauss", ["Łukasz Strauß", "Strauß"], "Luka"),
+        ("Adéṣọ̀", ["Adéṣọ̀", "Adeso"], "Ade"),
+    ],
+)
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_a_name_in_any_script_is_replaced_whole(name, written, other, form):
+    shield = Shield(salt="s", names=(unicodedata.normalize(form, name),))
+    for text in written:
+        hidden = shield.hide(unicodedata.normalize(form, f"Straße ❤️{text}, {other}"))
+        assert re.fullmatch(rf"Straße ❤️\[name-\w{{8}}\], {other}", hidden)
+        assert shield.reveal(hidden, [text]) == f"Straße ❤️{text}, {other}"
 
 
 def test_a_placeholder_follows_the_value_and_the_customer_not_the_spelling():

@@ -28,6 +28,8 @@ _PRICE_AFTER = re.compile(r"[^\S\r\n]?(?:[$€£₺](?!\d)|(?:TRY|(?i:tl|usd|eur
 _PRICE = re.compile(r"[1-9](?:\d{1,11}|\d{0,2}(?: \d{3})+)")
 _MOBILE = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE)
 _MOST_GROUPS = 8
+# Unicode does not take these apart into a letter and an accent.
+_PLAIN_LETTERS = str.maketrans(dict(zip("ıøłđðħ", "iolddh", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"})
 
 
 class Found(NamedTuple):
@@ -96,23 +98,34 @@ def repeats(text: str, known: Collection[tuple[Kind, str]]) -> Iterator[Found]:
 
 def names(text: str, known: Collection[str]) -> Iterator[Found]:
     """Each name, whole or in part, in any letter case and with or without its accents."""
-    bare = _bare(text) if known else ""
+    bare, places = _bare(text if known else "")
     for name in known:
-        words = re.findall(r"[^\W\d_]+", _bare(name))
+        words = _bare(unicodedata.normalize("NFC", name))[0].split()
         for parts in [words, *([word] for word in words)]:
-            sought = r"[\W_]{0,3}".join(parts)
+            sought = " {0,3}".join(parts)
             # Scripts without letter case, such as Chinese, put no space around a name.
-            pattern = sought if sought.upper() == sought.lower() else rf"(?<![^\W\d_]){sought}(?![^\W\d_])"
+            pattern = sought if sought.upper() == sought.lower() else rf"(?<!\S){sought}(?!\S)"
             for match in re.finditer(pattern, bare) if len(sought) > 1 else ():
+                start, end = places[match.start()], places[match.end()]
                 # Can and Nur are names; can and nur are words.
-                if parts == words or len(sought) > 3 or not text[match.start()].islower():
-                    yield Found(*match.span(), "name", " ".join(parts))
+                if parts == words or len(sought) > 3 or not text[start].islower():
+                    yield Found(start, end, "name", " ".join(parts))
 
 
-def _bare(text: str) -> str:
-    """Small letters without accents, each in the place of the one that it stands for."""
-    letters = {ord(letter): unicodedata.normalize("NFD", letter.lower())[0] for letter in set(text)}
-    return text.translate(letters).replace("ı", "i")
+def _bare(text: str) -> tuple[str, list[int]]:
+    """The text as names are compared, and where in `text` each of its characters, and its end, lies."""
+    forms = {character: _bare_character(character) for character in set(text)}
+    places = [place for place, character in enumerate(text) for _ in forms[character]]
+    return "".join(map(forms.__getitem__, text)), [*places, len(text)]
+
+
+def _bare_character(character: str) -> str:
+    """Small letters without accents, or a space for what is no part of a word. Vowel signs, as in Hindi, are kept."""
+    is_emoji_style = "\ufe00" <= character <= "\ufe0f"
+    if is_emoji_style or not (character.isalpha() or unicodedata.category(character) in ("Mn", "Mc")):
+        return " "
+    parts = (part for part in unicodedata.normalize("NFD", character.casefold()) if not unicodedata.combining(part))
+    return unicodedata.normalize("NFC", "".join(parts)).translate(_PLAIN_LETTERS)
 
 
 @cache
