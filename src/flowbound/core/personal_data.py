@@ -62,7 +62,7 @@ def numbers(text: str, regions: Sequence[str], label: str = "") -> Iterator[Foun
     groups = list(_DIGITS.finditer(text))
     for index, first in enumerate(groups):
         start, digits = first.start(), ""
-        before = text[start - 40 : start] if start >= 40 else f"{label} {text[:start]}"
+        before = text[start - 40 : start] if start >= 40 else f"{label[-40:]} {text[:start]}"
         plus = re.search(r"\+[ (]?\Z", before)
         for count, group in enumerate(groups[index : index + _MOST_GROUPS]):
             if count and not _GAP.fullmatch(text, groups[index + count - 1].end(), group.start()):
