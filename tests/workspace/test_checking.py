@@ -52,6 +52,15 @@ def test_a_sound_workspace_has_no_warnings(shop):
         (MAIN, "tools:", f"tools:\n  ask_sales: {TOOL}", 3, "Rename this one"),
         (MAIN, TOOL, "campaigns.propose", 3, "Its keys are function, mcp, writes"),
         (MAIN, TOOL, held("yes"), 3, "true, false"),
+        (MAIN, TOOL, "\n    function: campaigns.propose\n    approval:", 5, "approval`: the value is missing. Write"),
+        (MAIN, TOOL, held("null"), 3, "Write `true` or `false`"),
+        (MAIN, TOOL, held("{approvers: }"), 3, "approvers`: the value is missing"),
+        (MAIN, TOOL, "{function: campaigns.propose, writes: }", 3, "Write `true` or `false`"),
+        (MAIN, f"[{RULE}]", "", 8, "rules`: the value is missing"),
+        (MAIN, RULE, "{field: level, op: exists, value: }", 8, "value`: the value is missing"),
+        (STOCK, CRON, '{schedule: "0 9 * * *", timezone: }', 10, "timezone`: the value is missing"),
+        ("workspace.yml", "timezone: Europe/Istanbul", "phone_regions:", 2, "the value is missing"),
+        ("workspace.yml", "provider: scripted", "provider: scripted, base_url: ", 7, "the value is missing"),
         (MAIN, TOOL, "{function: 5}", 3, "takes text"),
         (MAIN, TOOL, held("{approvers: [mart]}"), 3, "Did you mean `mert`?"),
         (MAIN, TOOL, held("{expires: 1}"), 3, "Did you mean `expires_hours`?"),
@@ -83,6 +92,12 @@ def test_all_mistakes_come_at_once_even_within_one_list(shop):
     shop.write(SALES, "team: [")
     places = [problem.partition(": ")[0] for problem in shop.problems()]
     assert places == [f"{MAIN}:9", f"{MAIN}:10", f"{SALES}:1", f"{STOCK}:11", f"{STOCK}:12"]
+
+
+def test_false_and_null_data_are_not_missing_values(shop):
+    shop.edit(MAIN, TOOL, held("false"))
+    shop.edit("workspace.yml", "scripted", "scripted, replies: {main: [{call: [{tool: propose, args: {x: null}}]}]}")
+    assert shop.warnings() == []
 
 
 def test_only_agents_that_call_a_model_need_one(shop):

@@ -3,6 +3,7 @@
 Whatever does not fit is reported and cut out, so that the rest can still be checked against the other files.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -21,6 +22,9 @@ from flowbound.workspace.yaml_tree import Items, Map, shown
 D = TypeVar("D", bound=BaseModel)
 
 _EMPTY: dict[str, type[Map | Items]] = {"dict_type": Map, "model_type": Map, "tuple_type": Items}
+# Read as empty, these would let more through than their author meant to.
+_GUARDS = ("approvers", "rules", "continue_if", "phone_regions")
+_SWITCHES = ("approval", "writes", "shell")
 _ADVICE = {
     "dict_type": "this takes `key: value` lines, indented under it",
     "tuple_type": "this takes a list, such as `[a, b]`",
@@ -61,7 +65,13 @@ class Document:
             self._report(definition, errors)
         while errors := _errors(definition, stand_ins | self.tree):
             self._cut([error["loc"] for error in errors])
-        return definition.model_validate(stand_ins | self.tree)
+        fitted = definition.model_validate(stand_ins | self.tree)
+        # A definition takes null for "not set", as stored releases have it. In a file, a blank `approval:` is a slip.
+        for path in _nulls(fitted):
+            parent, key, _ = self._trail(path)[-1]
+            if parent[key] is None:
+                self._add(path, self._placed(path, _missing(key)))
+        return fitted
 
     def line(self, path: KeyPath) -> int:
         trail = self._trail(path)
@@ -101,11 +111,10 @@ class Document:
 
     def _explain(self, definition: type[BaseModel], error: ErrorDetails) -> str:
         """The input is never quoted: it may be a secret that was pasted in the wrong place."""
-        place = ".".join(shown(key) for _, key, _ in self._trail(error["loc"]) if isinstance(key, str))
         if error["type"] == "missing":
             cause = f"`{error['loc'][-1]}` is required. Add it"
         elif error["input"] is None:
-            cause = "the value is missing. Give one, or remove the key"
+            cause = _missing(error["loc"][-1])
         elif error["type"] == "model_type":
             cause = f"this takes `key: value` pairs. Its keys are {', '.join(_keys_at(definition, error['loc']))}"
         elif error["type"] == "too_long":
@@ -113,6 +122,10 @@ class Document:
         else:
             cause = _ADVICE.get(error["type"]) or error["msg"].removeprefix("Value error, ")
             cause = cause.replace("Input should", "this should").replace("String should", "this should")
+        return self._placed(error["loc"], cause)
+
+    def _placed(self, path: KeyPath, cause: str) -> str:
+        place = ".".join(shown(key) for _, key, _ in self._trail(path) if isinstance(key, str))
         return sentence(f"`{place}`: {cause}" if place else cause)
 
     def _cut(self, paths: list[KeyPath]) -> None:
@@ -127,7 +140,23 @@ class Document:
 def _is_blank(error: ErrorDetails) -> bool:
     """A heading with nothing under it, or prose that is yet to be written."""
     is_prose = error["loc"][-1:] in (("description",), ("instructions",))
-    return error["input"] is None and (error["type"] in _EMPTY or is_prose)
+    is_guard = error["type"] == "tuple_type" and error["loc"][-1] in _GUARDS
+    return error["input"] is None and (error["type"] in _EMPTY or is_prose) and not is_guard
+
+
+def _missing(key: str | int) -> str:
+    return f"the value is missing. {'Write `true` or `false`' if key in _SWITCHES else 'Give one, or remove the key'}"
+
+
+def _nulls(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """The keys of definitions that were given, and came out as None. Null inside free-form data is none of them."""
+    if isinstance(value, BaseModel):
+        for name in value.model_fields_set:
+            inner, at = getattr(value, name), (*path, type(value).model_fields[name].alias or name)
+            yield from [at] if inner is None else _nulls(inner, at)
+    elif isinstance(value, dict | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _nulls(inner, (*path, key))
 
 
 def _advice_for_key(key: str, keys: list[str]) -> str:
