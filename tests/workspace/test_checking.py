@@ -71,6 +71,7 @@ def test_a_sound_workspace_has_no_warnings(shop):
         (SALES, "", on_record("{field: values.discount, op: gt, value: x}"), 1, "not a number"),
         (SALES, "", "model: big", 1, "needs the model `big`"),
         ("workspace.yml", "Europe/Istanbul", "europe/istambul", 2, "Did you mean `Europe/Istanbul`?"),
+        ("workspace.yml", "timezone: Europe/Istanbul", "phone_regions: [TR, UK]", 2, "`GB` for the United Kingdom"),
         ("workspace.yml", "steps: 6", "steps: 21", 3, "less than or equal to 20"),
         ("workspace.yml", "name:", "nmae:", 1, "Did you mean `name`?"),
         ("workspace.yml", "provider: scripted", "provider: openai, model: home-made", 7, "credits_per_1k"),

@@ -1,6 +1,5 @@
 """A workspace's own settings: the contents of `workspace.yml`."""
 
-import re
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -11,6 +10,8 @@ from flowbound.core.definitions.base import Definition, Name, ZoneName
 from flowbound.core.definitions.coding import Repository
 from flowbound.core.definitions.model import Model
 from flowbound.core.fields import Field
+
+_DEFAULT_REGIONS = ("TR", "US", "GB")
 
 
 class Limits(Definition):
@@ -34,8 +35,12 @@ class RecordType(Definition):
 
 
 def _check_region(code: str) -> str:
-    if not re.fullmatch("[A-Z]{2}", code):
-        raise ValueError("write a country as its two capital letters, such as `TR`")
+    if code in _DEFAULT_REGIONS:
+        return code
+    from phonenumbers import SUPPORTED_REGIONS  # slow to import, and every command reads a workspace
+
+    if code not in SUPPORTED_REGIONS:
+        raise ValueError("write a country's ISO code, two capital letters, such as `TR` or `GB` for the United Kingdom")
     return code
 
 
@@ -51,7 +56,7 @@ class Workspace(Definition):
     repositories: dict[Name, Repository] = pydantic.Field({}, max_length=20)
     """Each space gets a worktree of each."""
     phone_regions: tuple[Annotated[str, pydantic.AfterValidator(_check_region)], ...] = pydantic.Field(
-        ("TR", "US", "GB"), max_length=10
+        _DEFAULT_REGIONS, max_length=10
     )
     """The countries whose phone numbers customers write without a country code."""
 
