@@ -45,6 +45,8 @@ async def test_the_overlay_follows_the_definition_and_keeps_the_agents_own_files
         with pytest.raises(Refused, match="from your definition"):
             files.write_file(own, path, "changed")
 
+    assert files.read_file(await sit(configuration={".tool": "now a file"}), ".tool") == "now a file"
+
     own = await sit(instructions="Be thorough.")
     kept = {path.name for path in own.overlay.rglob("*.*") if path.is_file()} - {"published.json", "app.py", ".git"}
     assert kept == {"AGENTS.md", "notes.md"}

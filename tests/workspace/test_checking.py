@@ -69,6 +69,7 @@ def test_a_sound_workspace_has_no_warnings(shop):
         (MENU, "field: key", "field: kye", 5, "Did you mean `key`?"),
         (SALES, "", on_record("{field: values.discont, op: gt, value: 1}"), 1, "Did you mean `values.discount`?"),
         (SALES, "", on_record("{field: values.discount, op: gt, value: x}"), 1, "not a number"),
+        (SALES, "", "configuration:\n  a/b/c: x\n  a/bc: x\n  a/b: x", 2, "`a/b` is a file"),
         (SALES, "", "model: big", 1, "needs the model `big`"),
         ("workspace.yml", "Europe/Istanbul", "europe/istambul", 2, "Did you mean `Europe/Istanbul`?"),
         ("workspace.yml", "timezone: Europe/Istanbul", "phone_regions: [TR, UK]", 2, "`GB` for the United Kingdom"),

@@ -24,6 +24,9 @@ def write(overlay: Path, name: str, agent: Agent, worktrees: Mapping[str, Path])
     for stale in _published(overlay) - {*files, *worktrees}:
         if (overlay / stale).parent.resolve().is_relative_to(overlay):
             (overlay / stale).unlink(missing_ok=True)
+            with suppress(OSError):  # a folder that is left empty could stand in the way of a new file
+                for folder in Path(stale).parents[:-1]:
+                    (overlay / folder).rmdir()
     files[_MANIFEST] = compact([*files, *worktrees, _MANIFEST])
     for relative, text in files.items():
         if (path := overlay / relative).parent.resolve() != path.parent:

@@ -40,6 +40,9 @@ def _check_agent(release: Release, name: str, agent: Agent) -> Iterator[Finding]
         if (top := path.partition("/")[0]) in release.workspace.repositories:
             message = f"`{top}` is a repository, which all agents of a space share. Choose another path."
             yield Finding(name, ("configuration", path), message)
+        if file := next((other for other in agent.configuration if path.startswith(f"{other}/")), None):
+            message = f"`{file}` is a file, so it cannot also be the folder of `{path}`. Rename or remove one."
+            yield Finding(name, ("configuration", path), message)
     for index, member in enumerate(agent.team):
         if member in release.versions and release.agent(member).runner:
             message = f"`{member}` has a `runner`, so there is no `ask_{member}`. In a space, `ask_agent` reaches it."
