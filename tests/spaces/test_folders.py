@@ -106,6 +106,14 @@ async def test_files_as_people_save_them(sit):
         files.edit_file(own, "app/app.py", " = ", "=")
 
 
+async def test_paging_through_a_long_file_loses_nothing(sit):
+    lines = [f"{number:0299}\n" for number in range(200)]
+    files.write_file(own := await sit(), "long.txt", "".join(lines) + "x" * 50_000)
+    assert files.read_file(own, "long.txt") == "".join(lines[:133]) + "\n[Lines 1 to 133 of 201.]"
+    assert files.read_file(own, "long.txt", 134) == "".join(lines[133:]) + "\n[Lines 134 to 200 of 201.]"
+    assert files.read_file(own, "long.txt", 201).endswith("x\n[Line 201 of 201, cut at 40,000 of 50,000 characters.]")
+
+
 @pytest.mark.parametrize("path", ["app/app.py", "app/new/file.py", "notes.md"])
 async def test_removal_refuses_uncommitted_work_until_told(sit, folder, git, repository, path):
     files.write_file(own := await sit(), path, "work")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -35,11 +35,13 @@ def list_files(desk: Desk, path: str = ".") -> str:
 def read_file(desk: Desk, path: str, first_line: Line = 1, lines: Line = 1000) -> str:
     """Read a text file, or some of its lines."""
     every = _read(desk.reach(path), path).splitlines(keepends=True)
-    text = "".join(every[first_line - 1 : first_line - 1 + lines])[:_MOST_CHARACTERS]
-    last = first_line - 1 + len(text.splitlines())
-    if not text:
+    if not (wanted := every[first_line - 1 : first_line - 1 + lines]):
         return f"The file has {len(every):,} lines."
-    return text if text == "".join(every) else f"{text}\n[Lines {first_line} to {last} of {len(every)}.]"
+    if not (fitting := sum(size <= _MOST_CHARACTERS for size in accumulate(map(len, wanted)))):
+        cut = f"cut at {_MOST_CHARACTERS:,} of {len(wanted[0]):,} characters"
+        return f"{wanted[0][:_MOST_CHARACTERS]}\n[Line {first_line} of {len(every)}, {cut}.]"
+    text, last = "".join(wanted[:fitting]), first_line - 1 + fitting
+    return text if fitting == len(every) else f"{text}\n[Lines {first_line} to {last} of {len(every)}.]"
 
 
 def search_files(desk: Desk, text: Text, path: str = ".") -> str:
