@@ -53,6 +53,10 @@ def test_a_persons_mentions(text, agents, members, rest):
         "> - @defne's turn",
         "done—@defne.",
         "```\n@code\n```\n@defne",
+        "好的，@defne",
+        "```\n@code\n   ```\n@defne",
+        "1. a\n   - b\n     ```\n     @code\n     ```\n@defne",
+        "> ```\n> @code\n> ```\n@defne",
         "a lone ` and @defne",
         "`` ` `` @defne `x`",
         "a `tick\n\n@defne and` another",
@@ -80,6 +84,9 @@ def test_an_agent_wakes(text):
         "```python\n@defne\n```",
         "~~~\n```\n@defne\n~~~",
         "````\n```\n@defne\n````",
+        "```md\n1. Run:\n    ```\n    @defne\n    ```\n```",
+        "```\n\t```\n@defne",
+        "> ```\n>     ```\n> @defne",
         "- ```\n  @defne\n  ```",
         "- > ~~~\n  > @defne",
         "```\n> ```\n@defne",
@@ -144,7 +151,7 @@ def test_nothing_in_or_after_an_open_fence_counts(text):
 def test_what_commonmark_calls_code_wakes_nobody():
     chance, parser, in_code = random.Random(7), MarkdownIt(), 0
     for _ in range(2000):
-        pieces = chance.choices(["`", "``", "```", "~~~", "\n", "\n\n", " a ", "x"], k=chance.randint(0, 10))
+        pieces = chance.choices(["`", "``", "```", "~~~", "\n", "\n\n", "\n    ", " a ", "x"], k=chance.randint(0, 10))
         pieces.insert(chance.randint(0, len(pieces)), " @defne ")
         text = "".join(pieces)
         tokens = [token for block in parser.parse(text) for token in block.children or [block]]

@@ -15,6 +15,20 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _BACKTICKS = re.compile(r"(?<!\\)(\\*+)(`+)")
 
 
+class _Fence:
+    def __init__(self, opening: re.Match[str]) -> None:
+        before = opening.string[: opening.start(1)]
+        self._marks = opening[1]
+        self._margin = " \t>" if ">" in before else " \t"
+        self._deepest = max(len(before.expandtabs(4)), 3)
+
+    def is_closed_by(self, line: str) -> bool:
+        """A fence that is indented further than this one is part of the code."""
+        bare = line.lstrip(self._margin)
+        column = len(line.removesuffix(bare).expandtabs(4))
+        return column <= self._deepest and bare.startswith(self._marks) and not bare.rstrip(" \t").strip(bare[0])
+
+
 def without_code(text: str) -> str:
     """The prose of `text`. One backtick stands where inline code was, and all after an unclosed fence is left out."""
     kept = []
@@ -29,13 +43,12 @@ def without_code(text: str) -> str:
 def _paragraphs(text: str) -> Iterator[str]:
     """The stretches of text outside fences that inline code cannot reach beyond."""
     lines: list[str] = []
-    fence, margin = None, ""
+    fence = None
     for line in _LINE_END.split(text):
         if fence:
-            bare = line.strip(" \t").lstrip(margin)
-            fence = None if bare.startswith(fence) and not bare.strip(fence[0]) else fence
+            fence = None if fence.is_closed_by(line) else fence
         elif (opening := _FENCE.match(line)) or not line.strip(" \t"):
-            fence, margin = (opening[1], " \t>" if ">" in opening[0] else "") if opening else (None, "")
+            fence = _Fence(opening) if opening else None
             yield "\n".join(lines)
             lines = []
         elif _LIST_ITEM.match(line) or any(map(_HEADING.match, [*lines[-1:], line])):
