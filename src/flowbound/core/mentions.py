@@ -13,7 +13,11 @@ MAX_WOKEN = 3
 # Room for the longest name with its accents written apart. A longer token is nobody's.
 _TOKEN = re.compile(r"@(?=([^\s@]{1,200}))")
 _OPENERS = "*_~([{<>\"'“‘«„（「"
-_SEPARATORS = ",;—–，、。：；！？"
+# Punctuation that is written with no space after it.
+_SEPARATORS = "—–，、。：；！？"
+_WEB_ADDRESS = re.compile(r"(?:://|\.[A-Za-z]{2,24}/)[\w.~:/?#@!$&+=%-]*")
+# What only sets the names off from each other and from the message, as in "@dev, @qa: go".
+_AFTER_NAME = re.compile(r"\s*+(?:[,，、：；]|[:;](?!\S))\s*+")
 
 
 @dataclass(frozen=True)
@@ -37,15 +41,18 @@ def by_person(text: str, agents: Iterable[str], members: Iterable[str]) -> Menti
     directories = _Directory(agents), _Directory(members)
     found: tuple[dict[str, None], ...] = {}, {}
     kept, position = [], 0
-    for start, token in _tokens(text):
+    for start, token in _tokens(_WEB_ADDRESS.sub(lambda address: address[0].replace("@", "/"), text)):
         if not (start and _is_word(text[start - 1])) and (claim := _claim(token, directories)):
             kind, name, length = claim
             found[kind][name] = None
-            kept.append(text[position:start])
+            kept.append("" if position and _AFTER_NAME.fullmatch(text, position, start) else text[position:start])
             position = start + 1 + length
             if text[position : position + 1] == " " and (start == 0 or text[start - 1].isspace()):
                 position += 1
-    return Mentions(tuple(found[0]), tuple(found[1]), "".join([*kept, text[position:]]).strip())
+    rest = "".join([*kept, text[position:]])
+    if kept and not kept[0].strip() and (punctuation := _AFTER_NAME.match(rest)):
+        rest = rest[punctuation.end() :]
+    return Mentions(tuple(found[0]), tuple(found[1]), rest.strip())
 
 
 def by_agent(text: str, author: str, agents: Iterable[str], members: Iterable[str]) -> Mentions:
