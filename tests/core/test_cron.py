@@ -22,6 +22,12 @@ def test_after_three_hours_down_only_the_last_tick_works():
     assert [tick for tick in ticks if due("*/15 * * * *", tick, ticks[-1] + 4 * MINUTE)] == ticks[-1:]
 
 
+@pytest.mark.parametrize("triggers", [[], [Trigger(schedule="0 9 1 1 *")]], ids=["removed", "changed"])
+def test_the_ticks_of_a_schedule_that_is_gone_do_not_pile_up(triggers):
+    ticks = [NOON + n * MINUTE for n in range(13)]
+    assert [tick for tick in ticks if tick_is_due(triggers, "UTC", tick, ticks[-1] + MINUTE / 2)] == ticks[-1:]
+
+
 def test_a_repeated_fixed_time_works_once_however_late_the_worker():
     first, second = (datetime(2027, 10, 31, hour, 30, tzinfo=UTC) for hour in (0, 1))
     assert due("30 2 * * *", first, second + MINUTE)
@@ -40,7 +46,8 @@ def test_a_skipped_time_does_not_supersede_the_day_before():
 
 def test_a_tick_triggered_by_hand_works_unless_superseded():
     assert due("0 9 * * *", NOON + 7 * MINUTE)
-    assert not due("0 9 * * *", NOON, NOON + timedelta(days=1))
+    assert due("0 9 * * *", NOON + MINUTE / 2, NOON + 60 * MINUTE)
+    assert not due("0 9 * * *", NOON + MINUTE / 2, NOON + timedelta(days=1))
 
 
 @pytest.mark.parametrize(

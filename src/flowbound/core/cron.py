@@ -121,8 +121,10 @@ def tick_is_due(triggers: Iterable[Timed], default_zone: str, scheduled_at: date
         if trigger.schedule
     ]
     clocks = [(cron, scheduled_at.astimezone(zone)) for cron, zone in schedules]
-    in_repeated_hour = scheduled_at.second == 0 and any(_fold_gap(local) for _, local in clocks)
-    if in_repeated_hour and not any(cron.matches(local) and not cron.repeats(local) for cron, local in clocks):
-        return False
+    is_ours = any(cron.matches(local) and not cron.repeats(local) for cron, local in clocks)
+    if scheduled_at.second == 0 and not is_ours:
+        # It may be of a schedule that has changed or gone since, whose next tick could have come a minute later.
+        is_fresh = now - scheduled_at < timedelta(minutes=1)
+        return is_fresh and not any(_fold_gap(local) for _, local in clocks)
     following = (next(cron.ticks(scheduled_at, zone), None) for cron, zone in schedules)
     return not any(tick and tick <= now for tick in following)
