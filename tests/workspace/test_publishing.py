@@ -134,15 +134,28 @@ def test_restore_is_refused_when_the_old_version_no_longer_fits(live, database):
         publishing.restore(database, live.name, "main", 1)
 
 
-def test_a_pause_outlives_a_publish_but_not_its_automation(live, database):
+def test_a_pause_outlives_a_publish(live, database):
     controls.pause(database, live.name, "menu.apply")
     live.edit("agents/menu.yml", "    action:", "    enabled: false\n    action:")
     live.publish(database)
     assert list(live.stored(database, catalog.pauses)) == ["menu.apply"]
     with pytest.raises(Refused, match="enabled: false"):
         controls.resume(database, live.name, "menu.apply")
+
+
+@pytest.mark.parametrize("end", ["resumed", "added again"])
+def test_a_removed_automation_stays_paused_for_the_flows_that_still_have_it(live, database, end):
+    controls.pause(database, live.name, "menu.apply")
     live.write("agents/menu.yml", "")
-    live.publish(database)
+    for _ in range(2):
+        live.publish(database)
+    assert list(live.stored(database, catalog.pauses)) == ["menu.apply"]
+    if end == "resumed":
+        controls.resume(database, live.name, "menu.apply")
+        with pytest.raises(NotFound):
+            controls.resume(database, live.name, "menu.apply")
+    else:
+        publishing.restore(database, live.name, "menu", 1)
     assert live.stored(database, catalog.pauses) == {}
 
 

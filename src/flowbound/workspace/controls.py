@@ -26,7 +26,8 @@ def resume(database: Database, workspace: str, automation: str) -> None:
         release = require_published(connection, workspace)
         if event := lost_sources(release).get(automation):
             raise Refused(f"`{automation}` cannot be resumed. {lost_source_reason(event)}")
-        if not release.automation(automation).enabled:
+        is_removed = automation not in release.automations and automation in catalog.pauses(connection, workspace)
+        if not (is_removed or release.automation(automation).enabled):
             raise Refused(f"`{automation}` is published with `enabled: false`. Remove that from its file, and publish.")
         lift_pause(connection, workspace, automation)
 

@@ -148,7 +148,9 @@ def _apply(connection: sa.Connection, live: Release | None, publication: Publica
     override = catalog.head(connection, workspace).limits if same_limits else None
     catalog.set_head(connection, workspace, catalog.Head(release.id, release.id, override))
     credentials.keep_only(connection, workspace, release.workspace.members)
-    for name in catalog.pauses(connection, workspace).keys() - release.automations.keys():
+    # A removed automation keeps its pause, as open flows still have it. One that takes its name starts afresh.
+    added = release.automations.keys() - (live.automations if live else ())
+    for name in added & catalog.pauses(connection, workspace).keys():
         lift_pause(connection, workspace, name)
     for name, reason in publication.paused.items():
         catalog.pause(connection, workspace, name, reason, now)
