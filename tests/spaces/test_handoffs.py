@@ -34,6 +34,21 @@ async def test_each_tool_reaches_an_agent_outside_the_space(room):
     assert (await room.space()).agents == ("a",)
 
 
+async def test_a_task_is_not_completed_while_a_call_of_its_own_is_held(room):
+    agents = {"b": {"tools": {"ship": {"function": "fn.ship", "approval": True}}}}
+    scripts = {
+        "a": calling(hand("delegate_task", "b")),
+        "b": lambda asked: "Told." if asked.round else Reply(calls=[Call("ship", {"box": box}) for box in (1, 2)]),
+    }
+    await room.open(scripts, agents, "async def ship(ctx, box: int): ...")
+    flow = await room.say("@a go")
+    for approval in flow.approvals:
+        await room.shop.client.approve(flow.id, approval.id, by="mert")
+        await room.shop.settled(flow.id)
+    tracked = [one.metadata.task.status for one in await room.messages() if one.metadata.task]
+    assert tracked == ["started", "waiting", "waiting", "completed"]
+
+
 async def test_two_agents_that_ask_each_other_both_finish(room):
     await room.open({"a": calling(hand("ask_agent", "b")), "b": calling(hand("ask_agent", "a"))})
     flow = await room.say("@a @b agree on it")

@@ -39,7 +39,8 @@ class TaskNote(View):
     run: str
     agent: str
     by: str
-    status: Literal["started", "completed", "failed"]
+    status: Literal["started", "waiting", "completed", "failed"]
+    """`waiting` is for approval of a call. The agent posts again once that is decided."""
 
 
 class Metadata(View):

@@ -12,6 +12,9 @@ from flowbound.core.conversations import Metadata, Summons, TaskNote
 from flowbound.core.data import clip
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.requests import MAX_MESSAGE_CHARACTERS
+from flowbound.store import flows
+
+_UNSAID = {"failed": "", "waiting": "Waiting for approval.", "completed": "Done, with nothing to report."}
 
 
 async def _post(work: Work) -> Outcome:
@@ -31,9 +34,9 @@ def _speak(work: Work, summons: Summons, text: str, connection: sa.Connection, o
         return outcome
     run, release, task = work.run, work.release, None
     if summons.via == "delegate_task":
-        status = "failed" if run.error else "completed"
+        status = "failed" if run.error else "waiting" if _is_held_up(connection, work) else "completed"
         task = TaskNote(run=run.first or run.id, agent=run.agent, by=summons.by, status=status)
-        text = text or ("" if run.error else "Done, with nothing to report.")
+        text = text or _UNSAID[status]
     found = mentions.by_agent("" if run.error else text, run.agent, release.versions, release.workspace.members)
     number = 0
     if text:
@@ -56,6 +59,18 @@ def _speak(work: Work, summons: Summons, text: str, connection: sa.Connection, o
         arrivals=tuple(arrivals),
         mentioned=reachable(release, found.members),
         details=work.details(messages=floor.said, raised=[cause] if found.agents or found.members else []),
+    )
+
+
+def _is_held_up(connection: sa.Connection, work: Work) -> bool:
+    """Whether a task has a held call still to come back from: one of this run's, or an undecided one of its others."""
+    run = work.run
+    first = run.first or run.id
+    task = {first, run.id, *(each.id for each in flows.runs_of(connection, work.flow.key) if each.first == first)}
+    return any(
+        approval.status != "expired" if approval.run == run.id else approval.status == "pending"
+        for approval in flows.approvals_of(connection, work.flow.key)
+        if approval.run in task and approval.ask.held and not approval.ask.held.callers
     )
 
 
