@@ -4,7 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from acp import schema
 
+from flowbound.coding.runner import Session
+from flowbound.core.definitions.coding import Runner
 from support.harness import outline
 from support.model_servers import Call, Reply
 from support.waiting import eventually
@@ -94,3 +97,23 @@ async def test_a_test_flow_starts_no_program_and_plan_mode_permits_no_edit(team)
     await team.change(mode="plan")
     flow = await team.say("edit")
     assert (flow.approvals, flow.runs[0].reply.split()[0]) == ([], "reject_once")
+
+
+async def test_words_before_a_tool_call_are_no_reply_even_if_none_follow():
+    def words(text):
+        content = schema.TextContentBlock(type="text", text=text)
+        return schema.AgentMessageChunk(session_update="agent_message_chunk", content=content)
+
+    async def reply_after(*updates):
+        for update in updates:
+            await session.session_update("one", update)
+        return session.reply
+
+    session = Session("coder", Runner(command=COMMAND), permit=None, plan=True)
+    start = schema.ToolCallStart(session_update="tool_call", tool_call_id="1", title="Read")
+    assert await reply_after(words("Thinking of asking @bystander."), start) == ""
+
+    await reply_after(words("Or @reviewer."))
+    await session.request_permission("one", schema.ToolCallUpdate(tool_call_id="2"), [])
+    progress = schema.ToolCallProgress(session_update="tool_call_update", tool_call_id="2")
+    assert await reply_after(words("Do"), progress, words("ne")) == "Done"

@@ -41,9 +41,8 @@ class Session:
     permit: Permit
     plan: bool = False
     reply: str = ""
-    """Its last words. What it says between tool calls is working out, and must wake nobody."""
+    """Its last words. What it says before a tool call is working out, and must wake nobody."""
     uses: dict[str, ToolUse] = field(default_factory=dict)
-    _used_tool: bool = False
     _clock: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -88,15 +87,17 @@ class Session:
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
-            self.reply = clip(("" if self._used_tool else self.reply) + update.content.text, MAX_MESSAGE_CHARACTERS)
-            self._used_tool = False
-        elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
-            self._used_tool |= isinstance(update, schema.ToolCallStart)
+            self.reply = clip(self.reply + update.content.text, MAX_MESSAGE_CHARACTERS)
+        elif isinstance(update, schema.ToolCallStart):
+            self.reply = ""
+            self._note(update)
+        elif isinstance(update, schema.ToolCallProgress):
             self._note(update)
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
+        self.reply = ""  # some agents announce a call only by asking for it
         use = self._note(tool_call)
         allowed = (not self.plan or use.kind in _ONLY_LOOKS) and await self._ask(use)
         # Never an "always" option: a person decided on this one call.
