@@ -54,6 +54,11 @@ async def retry(shop, flow, run=None):
     return await shop.settled(await shop.client.retry(flow.id, run))
 
 
+async def stopped(shop, flow_id):
+    await shop.client.stop(flow_id)
+    return await shop.ended(flow_id)
+
+
 def count(shop, *texts):
     return [shop.marks().count(text) for text in texts]
 
@@ -136,8 +141,7 @@ async def test_an_approved_call_with_unknown_outcome_needs_a_new_approval(shop):
     first = await shop.run("a.go")
     await shop.client.approve(first.id, first.approvals[0].id, by="mert", args={"amount": 4})
     await shop.marked("pay 4")
-    await shop.client.stop(first.id)
-    await shop.ended(first.id)
+    await stopped(shop, first.id)
 
     shop.mark("mended")
     flow = await retry(shop, first)
@@ -162,18 +166,55 @@ async def test_an_approved_call_that_was_made_is_neither_asked_nor_made_again(sh
         first = await shop.run("a.go")
         await shop.client.approve(first.id, first.approvals[0].id, by="mert")
         await shop.ended(first.id)
+        assert outline(await retry(shop, first)) == [("a.go", 0, "failed")]
         shop.mark("mended")
         flow = await retry(shop, first)
     assert (flow.status, flow.approvals, count(shop, "pay 5", "note a")) == ("completed", [], [1, 1])
     assert '"paid"' in flow.runs[0].reply
 
 
+async def test_a_call_that_is_asked_about_again_keeps_its_whole_conversation(shop):
+    replies = [Reply(calls=[Call("pay", {"amount": 5})]), Reply(calls=[Call("note")]), "Asked.", "Paid."]
+    tools = {"pay": {"function": "fn.pay", "approval": True}, "note": {"function": "fn.note"}}
+    agent = {"tools": tools, "automations": {"go": {"task": {"prompt": "Pay.", "allow": list(tools)}}}}
+    async with ModelServer(lambda request: replies[request.round]) as server:
+        await shop.open({"a": agent}, CODE, models={"default": server.model()})
+        shop.mark("slow")
+        first = await shop.run("a.go")
+        await shop.client.approve(first.id, first.approvals[0].id, by="mert")
+        await shop.marked("pay 5")
+        await stopped(shop, first.id)
+        await stopped(shop, (await retry(shop, first)).id)
+        shop.mark("mended")
+        flow = await retry(shop, first)
+        await shop.client.approve(flow.id, flow.approvals[0].id, by="mert")
+        assert (await shop.ended(flow.id)).runs[-1].reply == "Paid."
+    assert count(shop, "pay 5", "note a") == [2, 1]
+
+
+async def test_a_customer_hears_nothing_of_what_follows_an_approval_in_any_retry(shop):
+    def script(request):
+        if request.round < 2:
+            return "Asked." if request.round else Reply(calls=[Call("pay", {"amount": 5})])
+        return "Paid." if "mended" in shop.marks() else Status(400)
+
+    async with ModelServer(script) as server:
+        agent = {"tools": {"pay": {"function": "fn.pay", "approval": True}}}
+        await shop.open({"a": agent}, CODE, models={"default": server.model()})
+        first = await shop.settled(await shop.client.tell("a", "Pay me.", customer="c-1"))
+        await shop.client.approve(first.id, first.approvals[0].id, by="mert")
+        await shop.ended(first.id)
+        await retry(shop, first)
+        shop.mark("mended")
+        (run,) = (await retry(shop, first)).runs
+    assert (run.reply, run.messages, count(shop, "pay 5")) == ("Paid.", [], [1])
+
+
 async def test_a_request_that_ended_with_its_flow_is_asked_again(shop):
     code = 'async def ask(ctx):\n    mark("ask")\n    await ctx.approvals.request("May I?", {"n": 1})'
     await shop.open({"a": {"automations": {"go": {"action": "fn.ask"}, "then": on("approval.decided")}}}, code)
     first = await shop.run("a.go")
-    await shop.client.stop(first.id)
-    await shop.ended(first.id)
+    await stopped(shop, first.id)
     flow = await retry(shop, first)
     await shop.client.approve(flow.id, flow.approvals[0].id, by="mert")
     assert outline(await shop.ended(flow.id)) == [("a.go", 0, "completed"), ("a.then", 1, "completed")]

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
@@ -87,7 +88,7 @@ def as_data(label: str, value: Any) -> str:
 
 
 async def _prepare(work: Work) -> Outcome:
-    turn, model, question = work.turn, model_of(work), None
+    turn, question = work.turn, None
     earlier = await transcript(work, turn.id) if turn.round else []
     if turn.round:
         added: list[ModelMessage] = [ModelRequest(await _results(work, earlier[-1]))]
@@ -102,9 +103,13 @@ async def _prepare(work: Work) -> Outcome:
     else:
         added = [ModelRequest([UserPromptPart(await _task(work))])]
     keep(work, added)
-    prompt = prompt_for(work, earlier + added, await offered(work))
-    most = await asyncio.to_thread(ceiling, model, prompt, work.release.workspace.usd_per_credit)
+    most = await most_credits(work, earlier + added)
     return Outcome(credits=most, details=work.details(question=question) if question else None)
+
+
+async def most_credits(work: Work, messages: list[ModelMessage]) -> Decimal:
+    model, prompt = model_of(work), prompt_for(work, messages, await offered(work))
+    return await asyncio.to_thread(ceiling, model, prompt, work.release.workspace.usd_per_credit)
 
 
 async def _task(work: Work) -> str:

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from math import inf
 
 import sqlalchemy as sa
 
@@ -30,6 +31,11 @@ _MODEL_STEP = re.compile(r"(.+):(\d+)\.model\d+")
 def kept_functions(run_id: str) -> str:
     """The row for what the check and the action returned. Their step still runs, to take the run's slot."""
     return f"{run_id}:functions.kept"
+
+
+def kept_decision(run_id: str) -> str:
+    """The row that marks a continuation. In a retry it has no approval, and only its first request tells of that."""
+    return f"{run_id}:decision.kept"
 
 
 def inherited_key(run: Run, step_id: str) -> str:
@@ -55,6 +61,8 @@ class Carrier:
         cause_id = (approval and approval.event) or run.cause
         self._rows = {step: outcome for step, outcome in earlier.of_run(run.id).items() if step.endswith(".key")}
         self._keep_functions(run.first or run.id)
+        if is_continuation := bool(approval) or kept_decision(run.id) in earlier.outcomes:
+            self._rows[kept_decision(run.id)] = Outcome()
         made = earlier.outcomes.get(stage_id(run.id, "tool"))
         if approval and approval.ask.held and approval.ask.held.callers:
             raise Refused(f"This run follows a held call of a team member, {run.agent}. Run its automation again.")
@@ -62,11 +70,11 @@ class Carrier:
             self._ask_again(approval)
         else:
             self._keep_conversation()
-            if approval and f"{run.id}:0.prepare" not in self._rows:
-                self._keep_first_request()
+            if is_continuation and not self._copy(run.id, run.id, 0, 0):
+                raise Refused("The decision on this run's held call has been carried out. Nothing is left to retry.")
         posted = earlier.outcomes.get(post := stage_id(run.id, "post"))
         # A reply is said once, and a customer hears only the first turn's.
-        if (run.reply and posted and not posted.error) or (approval and self.flow.origin.customer):
+        if (run.reply and posted and not posted.error) or (is_continuation and self.flow.origin.customer):
             self._rows[post] = Outcome()
         opened = Details(step=opening_step, at=self.now, raised=self._causes(cause_id))
         if (cause_step := step_of(cause_id)) != opening_step:
@@ -128,7 +136,8 @@ class Carrier:
         self._keep_or_redo(stage_id(self.run.id, "notify"), keep_failure=False)
 
     def _keep_round(self, turn: str, number: int, reply: Outcome, *, is_heard: bool) -> None:
-        self._copy(turn, turn, (2 * number, 2 * number + 1))
+        # The one round of a turn that asks again stands for all of the conversation that made the call.
+        self._copy(turn, turn, 2 * number, inf if reply.final else 2 * number + 1)
         prepare, model = f"{turn}:{number}.prepare", f"{turn}:{number}.model1"
         self._rows[prepare] = self._finished(prepare, self.earlier.outcomes[prepare])
         calls = []
@@ -155,19 +164,12 @@ class Carrier:
             return call.tool == run_command.__name__
         return bool(tool.mcp and tool.writes is not False and not tool.attempts)
 
-    def _keep_first_request(self) -> None:
-        """A continuation's first request tells of a decision and a call that the new flow knows nothing of."""
-        step = f"{self.run.id}:0.prepare"
-        if not ((prepared := self.earlier.outcomes.get(step)) and self._copy(self.run.id, self.run.id, (0,))):
-            raise Refused("The decision on this run's held call has been carried out. Nothing is left to retry.")
-        self._rows[step] = Outcome(credits=prepared.credits)
-
     def _ask_again(self, approval: Approval) -> None:
         """A person approved one call, not two. So the run's whole turn becomes a new request for approval."""
         run, held, decided = self.run, approval.ask.held, self.earlier.outcomes[step_of(approval.event or "")].details
         assert held
         assert decided
-        self._copy(held.turn, run.id, None)
+        self._copy(held.turn, run.id, 0, inf)
         step = f"{run.id}:0.model1"
         title = f"Again: {approval.ask.title.removeprefix('Again: ')}"
         ask = self._renewed(approval.ask, step, 0).model_copy(
@@ -224,10 +226,10 @@ class Carrier:
         inherited = self.earlier.outcomes.get(inherited_key(self.run, step))
         self._rows[row or f"{step}.key"] = inherited or Outcome(event=place_id(self.earlier.ref.key, step, length=32))
 
-    def _copy(self, turn: str, to_turn: str, positions: tuple[int, ...] | None) -> bool:
-        """Copy a turn's messages at these positions, or all. Returns whether there were any."""
+    def _copy(self, turn: str, to_turn: str, first: int, last: float) -> bool:
+        """Copy a turn's messages from one position to another. Returns whether there were any."""
         bodies = recordings.transcript(self.connection, self.earlier.ref.key, turn)
-        wanted = {position: body for position, body in bodies.items() if positions is None or position in positions}
+        wanted = {position: body for position, body in bodies.items() if first <= position <= last}
         for position, body in wanted.items():
             transcripts.write(self.connection, self.flow.key, to_turn, position, body)
         return bool(wanted)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from flowbound.activities import prompts
 from flowbound.activities.functions import Invocation, run_functions
 from flowbound.activities.toolbox import offered
 from flowbound.activities.work import Handler, Work
@@ -36,7 +37,11 @@ async def perform(handler: Handler, work: Work, link: Link) -> Outcome:
     if work.job.run is None or link.run not in (work.run.id, work.run.parent):
         return await handler.perform(work)
     key, kept = carrying.inherited_key(work.run, work.step.id), carrying.kept_functions(work.run.id)
-    found = await work.read(steps.entries, work.flow.key, [key, kept])
+    decided = carrying.kept_decision(work.run.id)
+    found = await work.read(steps.entries, work.flow.key, [key, kept, decided])
+    if found[decided].outcome and work.step.id == f"{work.run.id}:0.prepare":
+        # The request was carried over, and needs only today's price.
+        return Outcome(credits=await prompts.most_credits(work, await prompts.transcript(work, work.turn.id)))
     if inherited := found[key].outcome:
         work.inherited_key = inherited.event
         if work.step.kind == "tool" and work.step.turn and not await _may_still_call(work):
