@@ -271,3 +271,22 @@ async def test_a_join_is_left_to_a_flow_that_still_waits(shop):
     await shop.client.approve(first.id, first.approvals[0].id, by="mert")
     await shop.ended(first.id)
     assert [mark for mark in shop.marks() if "c.ask" in mark] == ["{'b.work': 'completed', 'c.ask': 'completed'}"]
+
+
+@pytest.mark.parametrize(("answer", "heard"), [("Yes.", "Yes."), (Status(400), "b could not answer: ")])
+async def test_an_agent_that_was_asked_is_not_asked_again(shop, answer, heard):
+    def script(request):
+        if "agent b" in request.system:
+            shop.mark("asked b")
+            return answer
+        if request.round == 0:
+            return Reply(calls=[Call("ask_agent", {"agent": "b", "question": "Well?"})])
+        return request.results[0] if "mended" in shop.marks() else Status(400)
+
+    async with ModelServer(script) as server:
+        await shop.open({"a": {}, "b": {}}, models={"default": server.model()})
+        first = await shop.settled(await shop.client.say("kitchen", "@a ask b", by="ada"))
+        await retry(shop, first, "a")
+        shop.mark("mended")
+        (run,) = (await retry(shop, first, "a")).runs
+    assert (run.reply[: len(heard)], count(shop, "asked b")) == (heard, [1])

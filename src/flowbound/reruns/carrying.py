@@ -19,6 +19,7 @@ from flowbound.core.flow.details import Details, Raised, Request
 from flowbound.core.flow.outcomes import Arrival, Ask, Call, Outcome
 from flowbound.core.flow.runs import stage_id
 from flowbound.core.flow.state import Approval, FlowRef, FlowState, Run
+from flowbound.core.flow.turns import answer_from
 from flowbound.core.flow.values import place_id, step_of
 from flowbound.core.release import Release
 from flowbound.errors import Refused
@@ -151,10 +152,23 @@ class Carrier:
         """Returns whether the step's outcome is kept."""
         outcome = self.earlier.outcomes.get(step)
         if outcome and (keep_failure or not outcome.error):
-            self._rows[step] = self._finished(step, outcome)
+            self._rows[step] = self._finished(step, self._with_answer(outcome))
             return True
         self._inherit_key(step)
         return False
+
+    def _with_answer(self, call: Outcome) -> Outcome:
+        """The step of `ask_agent` only starts a run. The retry does not, so the step must tell what came of that."""
+        arrival = next((each for each in call.arrivals if each.wait_seconds), None)
+        if not (arrival and call.details):
+            return call
+        asked = self.earlier.runs.get(admission.run_id(arrival.cause, arrival.target))
+        if asked and asked.reply and (reply := self.earlier.outcomes[asked.reply].details):
+            text = reply.text
+        else:
+            why = "the flow reached a limit" if asked and asked.skip_reason else asked and asked.error
+            text = answer_from(arrival.target, None, why or "it has not finished.").note
+        return call.model_copy(update={"details": call.details.model_copy(update={"text": text})})
 
     def _may_have_written(self, reply: Outcome, call: Call) -> bool:
         """Neither a shell nor an MCP server has an idempotency key by which to know a second try."""
