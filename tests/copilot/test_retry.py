@@ -290,3 +290,12 @@ async def test_an_agent_that_was_asked_is_not_asked_again(shop, answer, heard):
         shop.mark("mended")
         (run,) = (await retry(shop, first, "a")).runs
     assert (run.reply[: len(heard)], count(shop, "asked b")) == (heard, [1])
+
+
+async def test_a_check_stands_when_the_result_of_its_action_is_refused(shop):
+    code = f"{CODE}\nasync def odd(ctx):\n    return ctx.check if 'mended' in marks() else object()"
+    await shop.open({"a": {"automations": {"go": {"check": "fn.look", "action": "fn.odd"}}}}, code, records=RECORDS)
+    first = await shop.run("a.go", {"data": {"n": 1}})
+    assert (first.runs[0].check, "cannot be written as JSON" in first.runs[0].error) == ({"n": 1}, True)
+    shop.mark("mended")
+    assert ((await retry(shop, first)).runs[0].action, count(shop, "look")) == ({"n": 1}, [1])

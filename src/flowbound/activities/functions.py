@@ -14,6 +14,7 @@ from flowbound.core.data import plain
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.intents import Intents
 from flowbound.core.rules import first_failing
+from flowbound.errors import FlowboundError, Unavailable
 from flowbound.functions.calling import call
 from flowbound.functions.context import Context
 
@@ -70,7 +71,13 @@ async def run_functions(work: Work, invocation: Invocation, *, has_checked: bool
             invocation.check = await invocation.call(automation.check, automation.timeout_seconds)
         if first_failing(automation.continue_if, invocation.check):
             return Outcome(found_nothing=True, details=work.details(check=invocation.check))
-    result = await invocation.call(automation.action, automation.timeout_seconds) if automation.action else None
+    try:
+        result = await invocation.call(automation.action, automation.timeout_seconds) if automation.action else None
+    except Unavailable:
+        raise
+    except FlowboundError as error:
+        # The check's events and records stand, so a retry or a replay must find its result too.
+        return work.failed(str(error), check=invocation.check)
     if isinstance(result, str):
         return Outcome(final=True, details=work.details(check=invocation.check, text=result))
     return Outcome(details=work.details(check=invocation.check, action=result))
