@@ -299,3 +299,14 @@ async def test_a_check_stands_when_the_result_of_its_action_is_refused(shop):
     assert (first.runs[0].check, "cannot be written as JSON" in first.runs[0].error) == ({"n": 1}, True)
     shop.mark("mended")
     assert ((await retry(shop, first)).runs[0].action, count(shop, "look")) == ({"n": 1}, [1])
+
+
+async def test_a_command_that_was_cut_off_is_not_run_again(shop, tmp_path):
+    shop.settings.spaces_dir = tmp_path / "spaces"
+    command = Call("run_command", {"command": f"echo ran >> '{shop.folder}/marks.txt'; sleep 20"})
+    async with ModelServer(lambda request: request.results[0] if request.round else Reply(calls=[command])) as server:
+        await shop.open({"a": {"shell": {"approval": False}}}, models={"default": server.model()})
+        first = await shop.client.say("kitchen", "@a go", by="ada")
+        await shop.marked("ran")
+        flow = await retry(shop, await stopped(shop, first))
+    assert (flow.runs[0].reply, shop.marks()) == ("Error: cancelled while under way; it may have taken effect", ["ran"])
