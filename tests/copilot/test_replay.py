@@ -4,6 +4,7 @@ import pytest
 
 from flowbound.core.definitions.workspace import Limits
 from flowbound.core.release import Snapshot
+from flowbound.core.requests import Start
 from flowbound.reruns.comparing import Difference
 from flowbound.reruns.fingerprints import fingerprint
 from flowbound.reruns.replaying import recent, replay
@@ -246,3 +247,26 @@ async def test_a_replay_has_the_limits_of_its_flow_unless_the_draft_changes_them
     assert await changes_in(flow) == []
     shop.write(agent, limits={"credits": 20})
     assert ("flow", None, "within its limits", "stopped at its limit of credits") in await changes_in(flow)
+
+
+async def test_a_draft_that_would_not_start_the_flow_is_a_difference(shop, changes_in):
+    def draft(least=1, **changes):
+        hook = {"webhook": {"secret_env": "HOOK"}, "rules": [{"field": "n", "op": "gte", "value": least}]}
+        return {"a": {"automations": {"go": {"when": [hook, {"schedule": "0 0 29 2 *"}]} | changes}}}
+
+    await shop.open(draft())
+    hooked, ticked, manual, forced = [
+        await shop.settled(await shop.client.start(Start(automation="a.go", input={"n": n}, via=via)))
+        for via, n in (("webhook", 1), ("schedule", 1), ("manual", 1), ("webhook", 0))
+    ]
+    assert [await changes_in(flow) for flow in (hooked, ticked, forced)] == [[], [], []]
+    for agents, flow, why in (
+        (draft(least=2), hooked, "The delivery fails the rule"),
+        (draft(when=[]), hooked, "`a.go` has no `webhook` trigger."),
+        (draft(when=[]), ticked, "`a.go` has no `schedule` trigger."),
+        (draft(enabled=False), hooked, "`a.go` has `enabled: false`."),
+        (draft(enabled=False), manual, "`a.go` has `enabled: false`."),
+    ):
+        shop.write(agents)
+        ((kind, _, _, after),) = await changes_in(flow)
+        assert (kind, why in after) == ("flow", True)

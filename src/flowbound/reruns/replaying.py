@@ -7,11 +7,13 @@ import sqlalchemy as sa
 
 from flowbound.core.conversations import Summons
 from flowbound.core.flow.machine import OPENING_STEP
-from flowbound.core.views import Amount, FlowSummary, View
+from flowbound.core.release import Release
+from flowbound.core.rules import first_failing
+from flowbound.core.views import Amount, FlowSummary, Origin, View
 from flowbound.errors import InvalidInput, Refused
 from flowbound.reruns.comparing import Difference, differences
 from flowbound.reruns.playback import RECORDED
-from flowbound.store import flows, recordings
+from flowbound.store import catalog, flows, recordings
 from flowbound.workspace.draft import Draft
 from flowbound.workspace.trials import Trials
 
@@ -52,8 +54,8 @@ async def replay(trials: Trials, draft: Draft, flow_id: str) -> Replayed:
     before = await trials.database.read(flows.get, trials.workspace, flow_id)
     if reason := why_not(before):
         raise Refused(f"Flow {flow_id} cannot be replayed: {reason}.")
-    origin = await trials.database.read(_origin, before.temporal_run_id)
     try:
+        origin = await trials.database.read(_origin, before.temporal_run_id, draft.release)
         after = await trials.run(draft, **origin, replay=flow_id)
     except InvalidInput as error:
         refused = Difference(kind="flow", run=None, before="started", after=f"cannot start: {error}")
@@ -69,8 +71,8 @@ async def replay(trials: Trials, draft: Draft, flow_id: str) -> Replayed:
     )
 
 
-def _origin(connection: sa.Connection, flow_key: str) -> dict[str, Any]:
-    """The fields of the start that began a flow."""
+def _origin(connection: sa.Connection, flow_key: str, draft: Release) -> dict[str, Any]:
+    """The fields of the start that began a flow. Raises InvalidInput if the draft would start nothing from it."""
     earlier = recordings.read(connection, flow_key)
     origin, cause = earlier.ref.origin, earlier.raised(f"{OPENING_STEP}/0")
     assert cause
@@ -79,4 +81,24 @@ def _origin(connection: sa.Connection, flow_key: str) -> dict[str, Any]:
         return where | {"text": summons.typed or summons.text, "by": origin.by, "only": earlier.ref.only}
     if origin.kind == "event":
         return {"event": origin.name, "data": cause.data, "only": earlier.ref.only}
+    if not earlier.ref.test and (reason := _why_not_triggered(draft, origin, cause.data)):
+        # Temporal's own clients can start a flow past its trigger, and that is no change of the draft's.
+        then = catalog.release(connection, earlier.ref.workspace, earlier.ref.release)
+        if reason != _why_not_triggered(then, origin, cause.data):
+            raise InvalidInput(reason)
     return {"automation": origin.name, "input": cause.data, "via": origin.kind, "only": earlier.ref.only}
+
+
+def _why_not_triggered(release: Release, origin: Origin, given: Any) -> str | None:
+    """What keeps a real flow from starting. A test flow would start regardless."""
+    if (automation := release.automations.get(origin.name or "")) is None:
+        return None
+    if not automation.enabled:
+        return f"`{origin.name}` has `enabled: false`."
+    if origin.kind == "manual":
+        return None
+    triggers = [each for each in automation.when if (each.webhook if origin.kind == "webhook" else each.schedule)]
+    if not triggers:
+        return f"`{origin.name}` has no `{origin.kind}` trigger."
+    rule = first_failing(triggers[0].rules, given)
+    return f"The delivery fails the rule `{rule}`." if rule else None
