@@ -12,6 +12,7 @@ from flowbound.workspace import controls
 from flowbound.workspace.draft import read_draft
 from support.harness import event, on, outline
 from support.model_servers import Call, ModelServer, Reply, Status
+from support.receivers import WebhookReceiver
 
 RECORDS = {"note": {"fields": {"text": {"type": "text"}}}}
 CODE = """
@@ -270,3 +271,21 @@ async def test_a_draft_that_would_not_start_the_flow_is_a_difference(shop, chang
         shop.write(agents)
         ((kind, _, _, after),) = await changes_in(flow)
         assert (kind, why in after) == ("flow", True)
+
+
+async def test_templates_and_functions_see_the_id_of_the_flow_that_is_replayed(shop, changes_in, monkeypatch):
+    code = "async def go(ctx):\n    await ctx.events.publish('e')\n    return {'flow': ctx.flow_id}"
+    async with WebhookReceiver() as receiver:
+        monkeypatch.setenv("DESK_URL", receiver.url)
+        notify = {"channel": "desk", "template": "{{ flow_id | upper }} {{ trigger.flowId }}"}
+        agent = {
+            "channels": {"desk": {"kind": "webhook", "url_env": "DESK_URL"}},
+            "events": {"e": event()},
+            "automations": {"go": {"action": "fn.go"}, "tell": on("a.e", notify=notify)},
+        }
+        await shop.open({"a": agent}, code)
+        flow = await shop.run("a.go")
+    assert flow.runs[1].messages[0].text == f"{flow.id.upper()} {flow.id}"
+    assert await changes_in(flow) == []
+    shop.write({"a": agent}, code.replace("'e'", "'e', {}"))
+    assert await changes_in(flow) == []

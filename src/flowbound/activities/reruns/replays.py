@@ -1,5 +1,6 @@
 """The steps of a replay. Each takes its result from the earlier flow if its inputs are the same, and else is done."""
 
+from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -26,6 +27,9 @@ async def perform(handler: Handler, work: Work, playback: Playback) -> Outcome:
         return work.failed(old.error or "").model_copy(update={"credits": recorded.credits if recorded else 0})
     # So that what is run again gives its records the ids that they had.
     work.inherited_key = place_id(playback.earlier.ref.key, work.step.id, length=32) if old else None
+    if kind in ("functions", "quick", "tool", "notify"):
+        # Users' code and templates may put the flow's id into what they make. The ledger goes by its key.
+        work = replace(work, flow=work.flow.model_copy(update={"id": playback.earlier.ref.id}))
     if kind in ("functions", "quick"):
         return await replayed_functions.run(work, playback)
     steps_by_kind = {
