@@ -8,9 +8,10 @@ from flowbound.core.requests import Start
 from flowbound.reruns.comparing import Difference
 from flowbound.reruns.fingerprints import fingerprint
 from flowbound.reruns.replaying import recent, replay
+from flowbound.store import spaces
 from flowbound.workspace import controls
 from flowbound.workspace.draft import read_draft
-from support.harness import event, on, outline
+from support.harness import event, on, outline, scripted
 from support.model_servers import Call, ModelServer, Reply, Status
 from support.receivers import WebhookReceiver
 
@@ -289,3 +290,14 @@ async def test_templates_and_functions_see_the_id_of_the_flow_that_is_replayed(s
     assert await changes_in(flow) == []
     shop.write({"a": agent}, code.replace("'e'", "'e', {}"))
     assert await changes_in(flow) == []
+
+
+async def test_a_message_is_replayed_though_nobody_would_be_dispatched_today(shop, changes_in):
+    model = scripted(a=[{"say": "Hello."}])
+    await shop.open({"a": {}}, **model)
+    _, flow = [await shop.settled(await shop.client.say("kitchen", text, by="ada")) for text in ("@a hi", "And?")]
+    space = await shop.database.read(spaces.find, shop.name, "kitchen")
+    await shop.database.write(spaces.save, shop.name, space.model_copy(update={"agents": ()}))
+    assert await changes_in(flow) == []
+    shop.write({"b": {}}, **model)
+    assert await changes_in(flow) == [("flow", None, "started", "cannot start: The draft has no agent `a`.")]

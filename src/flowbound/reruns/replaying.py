@@ -10,7 +10,7 @@ from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.release import Release
 from flowbound.core.rules import first_failing
 from flowbound.core.views import Amount, FlowSummary, Origin, View
-from flowbound.errors import InvalidInput, Refused
+from flowbound.errors import InvalidInput, NotFound, Refused
 from flowbound.reruns.comparing import Difference, differences
 from flowbound.reruns.playback import RECORDED
 from flowbound.store import catalog, flows, recordings
@@ -57,7 +57,8 @@ async def replay(trials: Trials, draft: Draft, flow_id: str) -> Replayed:
     try:
         origin = await trials.database.read(_origin, before.temporal_run_id, draft.release)
         after = await trials.run(draft, **origin, replay=flow_id)
-    except InvalidInput as error:
+    except (InvalidInput, NotFound, Refused) as error:
+        # About this flow alone, so the others of a suite go on.
         refused = Difference(kind="flow", run=None, before="started", after=f"cannot start: {error}")
         return Replayed(flow=flow_id, origin=before.origin.name, replay=None, differences=[refused])
     made = [call for run in after.runs for call in run.model_calls if not call.model.endswith(RECORDED)]
@@ -77,8 +78,14 @@ def _origin(connection: sa.Connection, flow_key: str, draft: Release) -> dict[st
     origin, cause = earlier.ref.origin, earlier.raised(f"{OPENING_STEP}/0")
     assert cause
     if summons := Summons.of(cause):
-        where = {"space": origin.space} if origin.space else {"customer": origin.customer, "agent": origin.name}
-        return where | {"text": summons.typed or summons.text, "by": origin.by, "only": earlier.ref.only}
+        answered = [arrival.target for arrival in earlier.outcomes[OPENING_STEP].arrivals]
+        if (agent := next((name for name in answered if name in draft.versions), None)) is None:
+            raise InvalidInput(f"The draft has no agent `{'` or `'.join(answered)}`.")
+        said = {"by": origin.by, "only": earlier.ref.only}
+        if origin.space is None:
+            return said | {"customer": origin.customer, "agent": agent, "text": summons.text}
+        # The record replaces this text. Without the mention, today's space might dispatch nobody, and that is no flow.
+        return said | {"space": origin.space, "text": f"@{agent} as before"}
     if origin.kind == "event":
         return {"event": origin.name, "data": cause.data, "only": earlier.ref.only}
     if not earlier.ref.test and (reason := _why_not_triggered(draft, origin, cause.data)):
