@@ -8,8 +8,9 @@ from flowbound.core.data import clip
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowRef, Run
 from flowbound.core.flow.values import step_of
+from flowbound.core.subscriptions import why_off
 from flowbound.errors import NotFound, Refused
-from flowbound.store import recordings, steps
+from flowbound.store import catalog, recordings, steps
 from flowbound.store.recordings import Recording
 
 RETRIED = "retried:"
@@ -33,9 +34,12 @@ def choose(connection: sa.Connection, workspace: str, flow_id: str, wanted: str 
     refusals = []
     for run in unfinished:
         try:
-            return _latest_try(connection, earlier, run)
+            latest = _latest_try(connection, earlier, run)
         except Refused as refusal:
             refusals.append(refusal)
+        else:
+            _require_startable(connection, earlier.ref, run)
+            return latest
     raise refusals[0]
 
 
@@ -77,6 +81,14 @@ def _latest_try(connection: sa.Connection, earlier: Recording, run: Run) -> tupl
     if run.skip_reason == "loop":
         raise Refused(f"`{run.name}` was skipped as a loop, and a retry keeps the loop guard.")
     return earlier, run
+
+
+def _require_startable(connection: sa.Connection, flow: FlowRef, run: Run) -> None:
+    release = catalog.published(connection, flow.workspace)
+    if not (release and run.name in (release.automations if run.automation else release.versions)):
+        raise Refused(f"`{run.name}` is no longer published.")
+    if run.automation and (reason := why_off(release, flow, run.name, catalog.pauses(connection, flow.workspace))):
+        raise Refused(f"`{run.name}` is paused. {reason}")
 
 
 def _is_unfinished(run: Run) -> bool:

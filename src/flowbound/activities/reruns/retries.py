@@ -8,24 +8,19 @@ from flowbound.activities import prompts
 from flowbound.activities.functions import Invocation, run_functions
 from flowbound.activities.toolbox import offered
 from flowbound.activities.work import Handler, Work
-from flowbound.core import subscriptions
 from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowRef
 from flowbound.core.release import Release
 from flowbound.core.requests import Start
 from flowbound.core.views import Link
-from flowbound.errors import Refused
 from flowbound.reruns import carrying, choosing
-from flowbound.store import catalog, steps
+from flowbound.store import steps
 
 
 def open_retry(connection: sa.Connection, release: Release, flow: FlowRef, start: Start) -> tuple[FlowRef, Outcome]:
     earlier, run = choosing.choose(connection, flow.workspace, start.retry or "", start.run)
-    release.agent(run.agent)
-    pauses, now = catalog.pauses(connection, flow.workspace), datetime.now(UTC)
-    if run.automation and (reason := subscriptions.why_off(release, flow, run.name, pauses)):
-        raise Refused(f"`{run.name}` is paused. {reason}")
+    now = datetime.now(UTC)
     choosing.claim(connection, earlier, run, flow, now)
     link = Link(kind="retry", flow=earlier.ref.id, temporal_run_id=earlier.ref.key, run=run.id)
     origin = earlier.ref.origin.model_copy(update={"link": link, "by": start.by or earlier.ref.origin.by})
