@@ -310,3 +310,21 @@ async def test_a_command_that_was_cut_off_is_not_run_again(shop, tmp_path):
         await shop.marked("ran")
         flow = await retry(shop, await stopped(shop, first))
     assert (flow.runs[0].reply, shop.marks()) == ("Error: cancelled while under way; it may have taken effect", ["ran"])
+
+
+async def test_a_member_whose_failure_was_heard_is_not_set_to_work_again(shop):
+    def script(request):
+        if request.round < 2:
+            return Reply(calls=[Call("note") if request.round else Call("ask_helper", {"question": "Well?"})])
+        return request.results[0] if "mended" in shop.marks() else Status(400)
+
+    task = {"prompt": "Ask.", "allow": ["ask_helper", "note"]}
+    lead = {"team": ["helper"], "tools": {"note": {"function": "fn.note"}}, "automations": {"go": {"task": task}}}
+    helper = {"mcp_servers": {"till": {"command": [str(shop.folder / "gone")]}}, "tools": {"t": {"mcp": "till.t"}}}
+    async with ModelServer(script) as server:
+        await shop.open({"a": lead, "helper": helper}, CODE, models={"default": server.model()})
+        first = await shop.run("a.go")
+        shop.mark("mended")
+        await shop.open({"a": lead, "helper": {}}, CODE, worker=False, models={"default": server.model()})
+        flow = await retry(shop, first)
+    assert ("`till` failed" in flow.runs[0].reply, len(server.requests)) == (True, 4)

@@ -134,6 +134,9 @@ class Carrier:
         for (turn, number), reply in rounds.items():
             if not reply.error or turn.startswith(heard):
                 self._keep_round(turn, number, reply, is_heard=f"{turn}:{number}.".startswith(heard))
+        for step, outcome in outcomes.items():
+            if outcome.error and step.endswith(".prepare") and step.startswith(heard):  # of a member who was asked
+                self._rows[step] = self._finished(step, outcome)
         self._keep_or_redo(stage_id(self.run.id, "notify"), keep_failure=False)
 
     def _keep_round(self, turn: str, number: int, reply: Outcome, *, is_heard: bool) -> None:
