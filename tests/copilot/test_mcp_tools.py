@@ -1,3 +1,4 @@
+import shlex
 import socket
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from flowbound.dev.ports import free_port
+from flowbound.reruns.replaying import replay
 from flowbound.workspace.draft import read_draft
 from flowbound.workspace.problems import WorkspaceError
 from support.model_servers import Call, ModelServer, Reply, Status
@@ -79,6 +81,27 @@ async def test_over_http_a_held_call_is_validated_and_made_once_approved(shop, m
 async def test_a_server_that_is_not_there_fails_the_run_with_its_name(shop, model):
     await shop.open(till_agent({"command": [str(shop.folder / "missing")]}), **model.settings)
     assert (await shop.run("a.read")).runs[0].error.startswith("The MCP server `till` failed: ")
+
+
+async def test_a_replay_needs_no_server_and_a_failed_listing_is_replayed_and_retried(shop, model, trials):
+    program = shop.folder / "till"
+    await shop.open(till_agent({"command": [str(program)]}), **model.settings)
+    model.calls = [Call("balance", {"order": "one"})]
+    failed = await shop.run("a.read")
+    program.write_text(f"#!/bin/sh\nexec {shlex.join([*TILL, str(shop.folder / 'marks.txt')])}")
+    program.chmod(0o700)
+    assert (await shop.settled(await shop.client.retry(failed.id))).runs[0].reply == "Done."
+    model.calls = [Call("balance", {"order": 1})]
+    flow = await shop.run("a.read")
+    draft, asked = read_draft(shop.folder), len(model.requests)
+    assert (await replay(trials, draft, failed.id)).differences == []
+
+    program.unlink()
+    await shop.stop_worker()  # and with it, the list of tools that it keeps
+    await shop.start_worker()
+    assert ((await replay(trials, draft, flow.id)).differences, len(model.requests)) == ([], asked)
+    shop.write(till_agent({"command": [str(program), "--new"]}), **model.settings)
+    assert "`till` failed" in (await replay(trials, read_draft(shop.folder), flow.id)).differences[0].after
 
 
 @pytest.mark.parametrize(

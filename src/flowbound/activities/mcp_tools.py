@@ -1,11 +1,19 @@
 """An agent's tools that an MCP server provides."""
 
+import json
+from dataclasses import asdict
+from functools import partial
+
+import sqlalchemy as sa
+
 from flowbound.activities.work import AttemptFailed, Work
 from flowbound.core.data import clip, suggest
 from flowbound.core.definitions.agent import Agent, Tool
 from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.values import place_id
 from flowbound.errors import NotFound
 from flowbound.functions.mcp_servers import Arguments, McpFailure, RemoteTool
+from flowbound.store import transcripts
 
 _MAX_RESULT_CHARACTERS = 1024 * 1024
 
@@ -13,11 +21,40 @@ _MAX_RESULT_CHARACTERS = 1024 * 1024
 async def described(work: Work, owner: Agent, tool: Tool) -> tuple[Tool, RemoteTool]:
     """The tool as its server lists it, and its settings with `writes` settled."""
     server, _, name = (tool.mcp or "").partition(".")
+    listing = place_id(tool.mcp, owner.mcp_servers[server].model_dump_json())
+    try:
+        remote = await _as_recorded(work, listing) or await _listed(work, owner, server, name)
+    except (McpFailure, NotFound):
+        work.on_commit.append(partial(_record, work, f"{listing}:{work.step.id}", None))
+        raise
+    if work.step.kind == "prepare" and not work.turn.round:
+        work.on_commit.append(partial(_record, work, listing, remote))
+    writes = not remote.read_only if tool.writes is None else tool.writes
+    return tool.model_copy(update={"writes": writes}), remote
+
+
+async def _listed(work: Work, owner: Agent, server: str, name: str) -> RemoteTool:
     listed = await work.services.mcp.tools(server, owner.mcp_servers[server])
     if name not in listed:
         raise NotFound(f"The MCP server `{server}` has no tool `{name}`. {suggest(name, listed)}")
-    writes = not listed[name].read_only if tool.writes is None else tool.writes
-    return tool.model_copy(update={"writes": writes}), listed[name]
+    return listed[name]
+
+
+def _record(work: Work, name: str, remote: RemoteTool | None, connection: sa.Connection, outcome: Outcome) -> Outcome:
+    """A commit hook that keeps the tool for a replay, or else the step's error, which by now is free of secrets."""
+    if body := json.dumps(asdict(remote)) if remote else outcome.error:
+        transcripts.keep_listing(connection, work.flow.key, name, body)
+    return outcome
+
+
+async def _as_recorded(work: Work, listing: str) -> RemoteTool | None:
+    """In a replay, the same server says of the same tool what it said then, or fails where it failed."""
+    if not ((link := work.flow.origin.link) and link.kind == "replay"):
+        return None
+    if error := await work.read(transcripts.listing, link.temporal_run_id, f"{listing}:{work.step.id}"):
+        raise McpFailure(error)
+    body = await work.read(transcripts.listing, link.temporal_run_id, listing)
+    return RemoteTool(**json.loads(body)) if body else None
 
 
 async def call(work: Work, tool: Tool, arguments: Arguments) -> Outcome:

@@ -20,6 +20,15 @@ def write(connection: sa.Connection, flow_key: str, turn: str, position: int, bo
     put(connection, tables.transcripts, flow=flow_key, turn=turn, position=position, body=body)
 
 
+def listing(connection: sa.Connection, flow_key: str, name: str) -> str | None:
+    return next(iter(read(connection, flow_key, f"mcp:{name}")), None)
+
+
+def keep_listing(connection: sa.Connection, flow_key: str, name: str, body: str) -> None:
+    """What an MCP server said of a tool. Its model is told that too, so it is kept beside the turns."""
+    write(connection, flow_key, f"mcp:{name}", 0, body)
+
+
 def note_team_call(connection: sa.Connection, flow: FlowRef, turn: Turn, now: datetime) -> None:
     """List the call in the inbox of the agent that was asked."""
     where = {"workspace": flow.workspace, "workflow_id": flow.id, "run": turn.run}
