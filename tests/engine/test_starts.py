@@ -8,7 +8,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 
 from flowbound import client
-from flowbound.client import FlowClient, InvalidInput, NotFound, Unavailable
+from flowbound.client import FlowClient, InvalidInput, NotFound, Start, Unavailable
 from flowbound.dev.ports import free_port
 from flowbound.workspace.controls import pause
 
@@ -62,6 +62,31 @@ async def test_one_idempotency_key_is_one_flow_even_after_it_has_ended(shop):
     await shop.ended(ids[0])
     assert ids == [await shop.client.run("stock.check", idempotency_key="d-41")] * 2
     assert shop.marks() == ["ran"]
+
+
+async def test_a_key_is_shared_with_no_other_sender_workspace_or_test(shop):
+    told, run = {"agent": "stock", "text": "Hello"}, {"automation": "stock.check"}
+    starts = [
+        *(Start(**told, customer=customer) for customer in ("c-1", "c-2")),
+        *(Start(space="stock", text="Hello", by=member) for member in ("ada", "can")),
+        *(Start(**run, **more) for more in ({}, {"test": True}, {"via": "webhook"})),
+        Start(event="stock.check"),
+    ]
+    ids = [await shop.client.start(start, idempotency_key="1") for start in starts]
+    for branch in ("north", "south"):
+        namesake = FlowClient(shop.temporal, f"{shop.name:-<40}{branch}")
+        ids.append(await namesake.start(Start(**run), idempotency_key="1"))
+    assert len(set(ids)) == len(ids)
+
+
+async def test_a_bad_start_leaves_its_key_free(shop):
+    await shop.open(AGENTS, CODE)
+    with pytest.raises(InvalidInput, match="must be a JSON object"):
+        await shop.client.result(await shop.client.run("stock.check", 5, idempotency_key="d-41"))
+    for _ in range(2):
+        ids = await asyncio.gather(*(shop.client.run("stock.check", idempotency_key="d-41") for _ in range(2)))
+        await shop.ended(ids[0])
+    assert (ids[0], shop.marks()) == (ids[1], ["ran"])
 
 
 async def test_the_client_says_what_is_missing(shop):

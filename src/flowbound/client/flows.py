@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from typing import Any, Self
 from uuid import uuid4
@@ -10,6 +11,7 @@ from uuid import uuid4
 from temporalio.api.common.v1 import Payload
 from temporalio.client import (
     Client,
+    WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
@@ -26,6 +28,9 @@ from flowbound.core.data import checked, compact, plain
 from flowbound.core.requests import MAX_INPUT_BYTES, Decision, Start
 from flowbound.core.views import FlowView
 from flowbound.errors import FlowboundError, InvalidInput, NotFound, Refused, Unavailable
+
+# Starts that differ in one of these are different flows, whatever their idempotency keys.
+_KEY_SCOPE = ("automation", "event", "space", "agent", "retry", "customer", "by", "via", "test", "replay")
 
 
 class FlowClient:
@@ -44,26 +49,39 @@ class FlowClient:
         return cls(await connect(address), workspace)
 
     async def start(self, request: Start, *, idempotency_key: str | None = None) -> str:
-        """Start a flow and return its id. The same key gives the same flow for as long as Temporal keeps it."""
+        """Start a flow and return its id. The same key gives the same flow for as long as Temporal keeps it.
+
+        A key is its sender's own, for one automation, event, space or agent. A bad start does not use it up.
+        """
+        flow_id = self._flow_id(request, uuid4().hex if idempotency_key is None else idempotency_key)
         target = request.automation or request.event or request.space or request.agent or request.retry or ""
-        unique = (
-            uuid4().hex if idempotency_key is None else sha256(repr((target, idempotency_key)).encode()).hexdigest()
+        begin = partial(
+            self.temporal.start_workflow,
+            names.WORKFLOW,
+            _payload(request),
+            id=flow_id,
+            task_queue=names.task_queue(self.workspace),
+            task_timeout=names.TASK_TIMEOUT,
+            static_summary=f"{'Test of ' if request.test else ''}`{target.replace('`', '')[:100]}`",
+            request_eager_start=True,
         )
-        flow_id = f"{self.workspace[:40]}-{unique[:20]}"
-        payload = _payload(request)
         async with self._calling(flow_id, needs_worker=False):
-            with suppress(WorkflowAlreadyStartedError):
-                await self.temporal.start_workflow(
-                    names.WORKFLOW,
-                    payload,
-                    id=flow_id,
-                    task_queue=names.task_queue(self.workspace),
-                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    task_timeout=names.TASK_TIMEOUT,
-                    static_summary=f"{'Test of ' if request.test else ''}`{target.replace('`', '')[:100]}`",
-                    request_eager_start=True,
-                )
+            try:
+                await begin(id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE)
+            except WorkflowAlreadyStartedError:
+                # Used alone, this policy would also repeat a flow that was terminated halfway.
+                if await self._was_bad_start(flow_id):
+                    with suppress(WorkflowAlreadyStartedError):
+                        await begin(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
         return flow_id
+
+    async def find(self, request: Start, idempotency_key: str) -> str | None:
+        """The id of the flow that `start` has made with this key, if there is one. It starts nothing."""
+        flow_id = self._flow_id(request, idempotency_key)
+        with suppress(NotFound):
+            async with self._calling(flow_id, needs_worker=False):
+                return None if await self._was_bad_start(flow_id) else flow_id
+        return None
 
     async def run(self, automation: str, input: Any = None, *, idempotency_key: str | None = None) -> str:
         """Run `agent.automation` now."""
@@ -150,6 +168,19 @@ class FlowClient:
         """Ask a flow to cancel its runs and end. `result` waits until it has."""
         async with self._changing(flow_id, needs_worker=False):
             await self.temporal.get_workflow_handle(flow_id).signal(names.STOP)
+
+    def _flow_id(self, request: Start, key: str) -> str:
+        scope = [getattr(request, name) for name in _KEY_SCOPE]
+        return f"{self.workspace[:40]}-{sha256(ascii([self.workspace, *scope, key]).encode()).hexdigest()[:20]}"
+
+    async def _was_bad_start(self, flow_id: str) -> bool:
+        latest = await self.temporal.get_workflow_handle(flow_id).describe()
+        if latest.status == WorkflowExecutionStatus.FAILED:
+            try:
+                await self.temporal.get_workflow_handle(flow_id, run_id=latest.run_id).result(follow_runs=False)
+            except WorkflowFailureError as error:
+                return isinstance(error.cause, ApplicationError) and error.cause.type == names.BAD_START
+        return False
 
     @asynccontextmanager
     async def _changing(self, flow_id: str, *, needs_worker: bool = True) -> AsyncIterator[None]:
