@@ -223,6 +223,18 @@ async def test_a_paused_or_disabled_automation_says_so_to_its_sender_only(till, 
     assert (await till.post("bearer"))[0] == 202
 
 
+@pytest.mark.parametrize("scheme", ["bearer", "stripe"])
+async def test_a_delivery_taken_before_a_pause_keeps_its_answer(till, shop, database, scheme):
+    async def deliver(delivery):
+        body = json.dumps({"id": delivery}).encode()
+        return await till.post(scheme, body, signed(scheme, body, delivery))
+
+    taken = await deliver("d-41")
+    controls.pause(database, shop.name, f"till.{scheme}")
+    assert await deliver("d-41") == taken
+    assert ((await deliver("d-42"))[0], till.flows.starts) == (409, 1)
+
+
 async def test_a_publish_applies_to_the_next_delivery(till, shop):
     assert await till.refusal("manual") == await till.refusal("missing")
     assert (await till.refusal("manual"))[0] == 404

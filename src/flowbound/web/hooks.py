@@ -52,17 +52,19 @@ class Hooks:
     async def _deliver(self, name: str, request: web.Request, body: bytes) -> web.Response:
         hook = await self._site.database.read(self._look_up, name)
         _authenticate(name, hook.webhook, request, body)
-        if not hook.is_enabled:
-            raise Refused(f"`{name}` is switched off, so no flow was started.")
-        if hook.is_paused:
-            raise Refused(f"`{name}` is paused, so no flow was started. Send the delivery again once it is resumed.")
         payload = _payload(hook.webhook, request, body)
+        start = Start(automation=name, input=payload, via="webhook")
+        delivery = signatures.delivery_id(hook.webhook.scheme, request.headers, payload)
+        if hook.is_paused or not hook.is_enabled:
+            # The sender may have missed the answer to a delivery that was taken before.
+            if delivery and (taken := await self._site.flows.find(start, delivery)):
+                return web.json_response({"flow_id": taken}, status=202)
+            if not hook.is_enabled:
+                raise Refused(f"`{name}` is switched off, so no flow was started.")
+            raise Refused(f"`{name}` is paused, so no flow was started. Send the delivery again once it is resumed.")
         if rule := first_failing(hook.rules, payload):
             return web.json_response({"flow_id": None, "rule": str(rule)})
-        flow_id = await self._site.flows.start(
-            Start(automation=name, input=payload, via="webhook"),
-            idempotency_key=signatures.delivery_id(hook.webhook.scheme, request.headers, payload),
-        )
+        flow_id = await self._site.flows.start(start, idempotency_key=delivery)
         log.info("webhook taken", automation=name, flow=flow_id)
         return web.json_response({"flow_id": flow_id}, status=202)
 
