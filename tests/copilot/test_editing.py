@@ -144,6 +144,14 @@ def test_any_layout_takes_any_value_and_keeps_its_comments(text):
         text = edited
 
 
+@pytest.mark.parametrize("key", ["e", "f"])
+def test_a_file_may_end_in_a_block_with_no_line_end(key):
+    text = "events:\n  e:\n    description: |\n      one\n      two"
+    edited = yaml_edits.put("a.yml", text, ("events", key), {"description": "one\ntwo", "tool": False})
+    assert edited.startswith(f"{text}\n")
+    assert yaml_tree.parse("", edited.encode())[0]["events"][key]["tool"] is False
+
+
 def test_an_anchored_event_is_left_to_be_edited_by_hand():
     with pytest.raises(Refused, match="anchor"):
         yaml_edits.put(

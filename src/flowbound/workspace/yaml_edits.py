@@ -26,9 +26,10 @@ def put(file: str, text: str, path: Path, value: Mapping[str, Any]) -> str:
     tree = yaml_tree.parse(file, text.encode())[0] or {}
     wanted = _with(tree, path, parse(unicodedata.normalize("NFC", compact(value))))
     with suppress(WorkspaceError):
+        expected = _read(lines)  # not `tree`: a block that ends the file gains the line end that it lacked
         for place, new in _differences(tree, wanted, ()):
-            lines = _set(lines, place, new)
-        if _read(lines) == wanted:
+            lines, expected = _set(lines, place, new), _with(expected, place, new)
+        if _read(lines) == expected:
             return ending.join(lines) + ending
     raise Refused(
         f"{file} shares this part with another through a YAML anchor, or is laid out unusually. Edit it by hand."
