@@ -1,12 +1,15 @@
 """A copy of the draft that can be changed and checked while the folder stays as it is."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flowbound.core.data import clip, suggest
+from flowbound.core.definitions.workspace import Workspace
 from flowbound.core.release import Release
 from flowbound.errors import NotFound
-from flowbound.workspace.draft import Draft, read_draft
+from flowbound.workspace.coding_checks import anchored, check_coding
+from flowbound.workspace.draft import Draft, read_draft, trace
 from flowbound.workspace.saving import FileChange, as_text, check_writable, draft_files
 
 
@@ -41,4 +44,11 @@ class Scratch:
             for path, content in self.files.items():
                 (file := Path(copy, path)).parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
-            return read_draft(Path(copy), live)
+            return self._at_home(read_draft(Path(copy), live))
+
+    def _at_home(self, draft: Draft) -> Draft:
+        """With repositories' relative paths taken from the real folder, since the copy has none of them."""
+        workspace = anchored(draft.documents[None].fit(Workspace), self.folder)
+        release = Release(workspace=workspace, versions=draft.release.versions)
+        of_copy, of_folder = (set(trace(check_coding(each), draft.documents)) for each in (draft.release, release))
+        return replace(draft, release=release, warnings=sorted((set(draft.warnings) - of_copy) | of_folder))
