@@ -32,7 +32,7 @@ def test_copilot_needs_no_server_asks_twice_and_publishes_nothing(shop):
     done = subprocess.run(
         [FLOWBOUND, "copilot", "Buy."], cwd=shop.folder, input="y\ny\n", capture_output=True, text=True, check=True
     )
-    order = ["+async def go", "Run it?", "+automations:", "buyer.buy  completed", "Write this", "Written to the draft"]
+    order = ["+automations:", "+async def go", "Run it?", "buyer.buy  completed", "Write this", "Written to the draft"]
     assert sorted(order, key=done.stdout.index) == order
     assert "\x1b" not in done.stdout + done.stderr
     assert (shop.folder / "agents/buyer.yml").exists()

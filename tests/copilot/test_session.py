@@ -5,10 +5,13 @@ from decimal import Decimal
 
 import pytest
 
+from flowbound.copilot.consent import Consent
 from flowbound.copilot.session import Session
 from flowbound.errors import Refused
 from flowbound.store import catalog
+from flowbound.workspace.draft import read_draft
 from flowbound.workspace.saving import EditConflict, draft_files, save
+from flowbound.workspace.scratch import Scratch
 from support.harness import event
 from support.model_servers import Call, ModelServer, Reply, Status
 
@@ -75,7 +78,10 @@ async def test_it_mends_wrong_attempts_and_touches_neither_the_folder_nor_what_i
     assert "agents/buyer.yml:3: There is no event `stock.lo`" in results[4]
     assert "KeyError: 'produce'" in json.loads(results[6])["runs"][0]["error"]
     assert "You are not done. A test flow stopped or had a failed run." in model.requests[4].text
-    assert shop.marks() == ["shown functions/buying.py", "imported"] * 2
+    assert shop.marks() == [
+        *("shown agents/buyer.yml functions/buying.py", "imported"),
+        *("shown functions/buying.py", "imported"),
+    ]
 
     assert (proposal.reply, proposal.error, proposal.credits) == ("Buyer now asks you.", None, Decimal("0.84"))
     assert [(flow.test, flow.approvals[0].title) for flow in proposal.test_flows] == [(True, "Buy basil?")]
@@ -98,7 +104,50 @@ async def test_it_mends_wrong_attempts_and_touches_neither_the_folder_nor_what_i
 async def test_code_that_is_not_agreed_to_never_runs(shop, model, session, path, content, then):
     model.rounds = [[write("agents/buyer.yml", BUYER), write(path, content)], then]
     proposal = await session(agrees=False).draft("Ask me.")
-    assert (shop.marks(), proposal.error) == ([f"shown {path}"], "Copilot's code was not agreed to, so it did not run.")
+    assert shop.marks() == [f"shown agents/buyer.yml {path}"]
+    assert proposal.error == "Copilot's code was not agreed to, so it did not run."
+
+
+TILL = """
+mcp_servers: {bank: {command: [bank]}}
+tools:
+  pay: {function: fn.pay, writes: true}
+  refund: {function: fn.refund, writes: "yes"}
+  send: {mcp: bank.send}
+automations:
+  count: {check: fn.count}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_asked"),
+    [
+        ("writes: true", "writes: false", True),
+        (", writes: true", "", True),
+        ('"yes"', '"no"', True),
+        ("bank.send", "bank.send, writes: false", True),
+        ("check: fn.count", "action: fn.pay", True),
+        ("check: fn.count", "check: fn.wipe", True),
+        ("check: fn.count", "check: fn.wipe, misspelt: 1", True),
+        ("function: fn.pay", "function: migrate.main", True),
+        ("check: fn.count", "action: fn.count, credits: 1", False),
+        ("  pay:", "  settle:", False),
+        ("bank.send", "bank.send, writes: true", False),
+    ],
+)
+async def test_code_that_did_not_run_in_a_test_before_needs_agreement(tmp_path, old, new, is_asked):
+    async def agree(code):
+        shown.extend(change.path for change in code)
+        return True
+
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "workspace.yml").write_text("name: shop")
+    (tmp_path / "agents/till.yml").write_text(TILL)
+    consent, shown = Consent(scratch := Scratch(tmp_path), agree), []
+    scratch.write("agents/till.yml", TILL.replace(old, new).encode())
+    for _ in range(2):
+        await consent.require()
+    assert shown == ["agents/till.yml"] * is_asked
 
 
 async def test_a_file_keeps_its_form_and_a_module_runs_as_it_reads(shop, model, session):
@@ -142,6 +191,16 @@ async def test_why_a_failure_cannot_be_mended_reaches_the_admin(model, session):
     model.rounds = [[write("agents/b.yml", dear), Call("test_flow", {"automation": "b.buy"})], "Made.", "It is dear."]
     proposal = await session().draft("Go.")
     assert (proposal.reply, proposal.tests_failed, len(model.requests)) == ("Made.\n\nIt is dear.", True, 3)
+
+
+async def test_a_test_flow_counts_where_a_repository_has_a_relative_path(shop, model, session):
+    (shop.folder / "app/.git").mkdir(parents=True)
+    shop.write({}, models={"default": model.model()}, repositories={"app": {"source": "app"}, "no": {"source": "no"}})
+    copy, real = Scratch(shop.folder).check(None), read_draft(shop.folder)
+    assert (copy.release.id, copy.warnings) == (real.release.id, real.warnings)
+    dear = "automations: {buy: {credits: 600}}"
+    model.rounds = [[write("agents/b.yml", dear), Call("test_flow", {"automation": "b.buy"})]]
+    assert (await session().draft("Go.")).tests_failed
 
 
 async def test_its_credit_limit_holds_over_model_calls_and_test_flows(model, session):

@@ -99,7 +99,7 @@ def _session(call: Invocation, trials: Trials, credits: int, yes: bool, folder: 
 async def _agree(call: Invocation, yes: bool, code: list[FileChange]) -> bool:
     if not yes:
         _show_changes(call, code)
-    return yes or await _confirm(call, "To be checked and tested, this must run, with your permissions. Run it?")
+    return yes or await _confirm(call, "To be tested, this and what it names must run, with your permissions. Run it?")
 
 
 async def _confirm(call: Invocation, question: str) -> bool:
