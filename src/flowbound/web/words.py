@@ -37,6 +37,7 @@ _SKIPS = {
     "loop": "This automation is among the causes of the event, so running it again would make a loop.",
     "busy": "Too many runs of this automation were already waiting for their turn.",
 }
+_AGAIN = "Again: "
 NOTICES = {
     "deferred": "No worker is running. This is saved, and takes effect when one is back.",
     "unscheduled": "This is saved. Temporal did not answer, so the schedules follow when a worker next reaches it.",
@@ -110,7 +111,14 @@ def run_name(run: RunView) -> str:
 
 def request(approval: ApprovalView) -> str:
     """A held call's own title is the call, written as code."""
-    return approval.tool.replace("_", " ").capitalize() if approval.tool else approval.title
+    if not approval.tool:
+        return approval.title
+    return _AGAIN * is_repeat(approval) + approval.tool.replace("_", " ").capitalize()
+
+
+def is_repeat(approval: ApprovalView) -> bool:
+    """Whether a retry asks about a call that was approved before, and may have been made."""
+    return approval.tool is not None and approval.title.startswith(_AGAIN)
 
 
 def use(call: ToolCallView) -> str:
