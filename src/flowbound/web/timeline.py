@@ -24,28 +24,25 @@ class Entry:
 
 
 def timeline(flow: FlowView, now: datetime) -> list[Entry]:
-    """Runs in the order that they started, each followed by what it did."""
-    blocks = [sorted(_of_run(flow, run, flow.ended_at or now), key=lambda entry: entry.at) for run in flow.runs]
+    """By time. Of entries with one time, a cause comes before what it led to."""
+    entries = [entry for run in flow.runs for entry in _of_run(flow, run, flow.ended_at or now)]
     if event := flow.event:
         href = event_link(event.agent, event.key)
-        blocks.insert(0, [Entry(flow.started_at, "event", f"`{event.key}` came in", event.status, href)])
+        entries.insert(0, Entry(flow.started_at, "event", f"`{event.key}` came in", event.status, href))
     for refusal in flow.refused_decisions:
         text = f"A decision by `{refusal.by or 'nobody known'}` changed nothing"
-        blocks.append([Entry(refusal.at, "approval", text, "refused")])
-    return [entry for block in sorted(blocks, key=lambda block: block[0].at) for entry in block]
+        entries.append(Entry(refusal.at, "approval", text, "refused"))
+    return sorted(entries, key=lambda entry: entry.at)
 
 
 def folded(entries: Iterable[Entry]) -> list[Entry]:
     """What happened more than once is one entry, from the first time to the last. It links to the first."""
     alike = defaultdict(list)
-    run = None
     for entry in entries:
-        run = (entry.text, entry.status) if entry.kind == "run" else run
-        alike[run, entry.kind, entry.text, entry.status].append(entry)
-    places = {run: place for place, run in enumerate(dict.fromkeys(key[0] for key in alike))}
+        alike[entry.kind, entry.text, entry.status].append(entry)
     return [
         replace(same[0], times=len(same), until=max((each.until for each in same if each.until), default=None))
-        for _, same in sorted(alike.items(), key=lambda pair: places[pair[0][0]])
+        for same in alike.values()
     ]
 
 
@@ -63,8 +60,8 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
     yield Entry(run.started_at, "run", words.run_name(run), run.status, own_page, run.ended_at or now)
 
     def at(moment: datetime) -> datetime:
-        """A worker's clock may be behind Temporal's."""
-        return max(moment, run.started_at)
+        """Kept within the run, as a worker's clock may differ from Temporal's."""
+        return max(min(moment, run.ended_at or moment), run.started_at)
 
     href: str | None
     for call in run.team_calls:
@@ -82,9 +79,11 @@ def _of_run(flow: FlowView, run: RunView, now: datetime) -> Iterator[Entry]:
         yield Entry(at(record.at), "record", text, "simulated" if record.simulated else "", href)
     for approval in run.approvals:
         href, until = link("approvals", approval.id), approval.decided_at or now
-        yield Entry(at(approval.asked_at), "approval", words.request(approval), approval.status, href, until)
+        text = f"`{approval.agent}` asked for approval: {words.request(approval)}"
+        yield Entry(at(approval.asked_at), "approval", text, approval.status, href, until)
         if approval.by and approval.decided_at:
-            yield Entry(approval.decided_at, "approval", f"`{approval.by}` {approval.status} it", "", href)
+            text = f"`{approval.by}` {approval.status}: {words.request(approval)}"
+            yield Entry(approval.decided_at, "approval", text, "", href)
     for message in run.messages:
         href = message_link(flow, message) or own_page
-        yield Entry(at(message.at), "message", f"Message to `{message.to}`", message.status, href)
+        yield Entry(at(message.at), "message", f"Message from `{run.agent}` to `{message.to}`", message.status, href)
