@@ -149,6 +149,7 @@ async def test_with_temporal_down_and_no_folder_pages_still_work(shop, serve):
     await site.json("ada", "POST", f"/api{approval}", {"approved": True}, status=503)
     await site.json("ada", "POST", f"/api/flows/{flow.id}/stop", status=503)
 
+    assert "Ask Copilot" not in await site.html("ada", f"/flows/{flow.id}")
     for path in ("/agents/desk", "/draft"):
         assert "no workspace folder" in await site.html("ada", path)
     for path, body in (("/api/publish", {}), ("/api/flows", ASK | {"test": True})):
