@@ -17,6 +17,11 @@ events:
     fields:
       product: {type: text, required: true}
       level: {type: choice, options: [low, "very, very low"]}
+      shelf:
+        type: text
+        description: |
+          The aisle,
+          then the row.
 automations:
   count: {action: fn.count, attempts: 1}
 """
@@ -87,8 +92,8 @@ async def test_the_forms_edit_the_draft_and_publishing_shows_what_changes(shop, 
     file = shop.folder / "agents/stock.yml"
     page = await visit(site, "ada", "/agents/stock/events/stock_low/edit")
     await page.get_by_label("Description").fill("Nearly gone.")
-    await page.get_by_role("group", name="Field 3").get_by_label("Key").fill("left")
-    await page.get_by_role("group", name="Field 3").get_by_label("Type").select_option("number")
+    await page.get_by_role("group", name="Field 4").get_by_label("Key").fill("left")
+    await page.get_by_role("group", name="Field 4").get_by_label("Type").select_option("number")
     await assert_accessible(page)
     file.write_text(theirs := STOCK + "# Mine.\n")
     await press(page, "Save to the draft")

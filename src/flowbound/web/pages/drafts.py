@@ -125,10 +125,13 @@ def _rows(form: Form, prefix: str, needed: str) -> Iterator[dict[str, str]]:
 
 
 def _field(row: dict[str, str], event: Event | None) -> dict[str, Any]:
-    field = {"type": row.get("type"), "description": row.get("description", ""), "required": "required" in row}
+    old, description = event.fields.get(row["key"]) if event else None, row.get("description", "")
+    if old and old.description.strip() == description:
+        description = old.description  # with the line end that a YAML block gives it
+    field = {"type": row.get("type"), "description": description, "required": "required" in row}
     if row.get("type") != "choice":
         return field
-    old, typed = event.fields.get(row["key"]) if event else None, row.get("options", "")
+    typed = row.get("options", "")
     # An option may have a comma in it, which only the file can say.
     return field | {"options": old.options if old and ", ".join(old.options) == typed else _listed(typed)}
 
