@@ -25,6 +25,7 @@ async def test_a_call_that_may_have_been_made_is_asked_again_with_a_warning(shop
     await shop.ended(first.id)
     retry = await shop.settled(await shop.client.retry(first.id))
     assert await warnings(retry) == {(True, True)}
+    assert f'href="/flows/{retry.id}">See its retry' in await site.html("can", f"/flows/{first.id}")
 
 
 async def test_the_timeline_is_in_the_order_of_time(shop):

@@ -89,6 +89,17 @@ def opening_message(connection: sa.Connection, flow: FlowView) -> str | None:
     return next((each.get("typed") or each["text"] for each in summons), None)
 
 
+def retries(connection: sa.Connection, flow: FlowView, mark: str) -> dict[str, str]:
+    """The id of the flow that goes on with each retried run. `mark` begins the ids of the ledger's rows that say so."""
+    if not any(run.status in ("failed", "skipped") for run in flow.runs):
+        return {}
+    step, later = tables.steps.c, tables.flows.c
+    marks = sa.select(step.id, step.outcome).where(step.flow == flow.temporal_run_id, step.id.startswith(mark))
+    runs = {Outcome.model_validate_json(row.outcome).event: row.id for row in connection.execute(marks)}
+    found = connection.execute(sa.select(later.key, later.id).where(later.key.in_(runs)))
+    return {runs[key].removeprefix(mark): flow_id for key, flow_id in found}
+
+
 def pending_approvals(connection: sa.Connection, workspace: str) -> int:
     """Counts no further than 100, since every page asks."""
     pending = sa.select(tables.approvals.c.status).filter_by(workspace=workspace, status="pending").limit(100)

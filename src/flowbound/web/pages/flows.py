@@ -6,6 +6,7 @@ from aiohttp import web
 
 from flowbound.core.views import FlowView
 from flowbound.errors import NotFound
+from flowbound.reruns.choosing import RETRIED
 from flowbound.store import browsing
 from flowbound.web import bodies, diagram, timeline
 from flowbound.web.api import flows as api
@@ -52,6 +53,7 @@ async def flow(visit: Visit, id: str) -> web.Response:
         revision=revision,
         version=version,
         said=await visit.site.database.read(browsing.opening_message, found),
+        retries=await visit.site.database.read(browsing.retries, found, RETRIED),
         story=story(found),
         chosen=chosen,
         drawings=diagram.both(chosen.roots),
