@@ -24,6 +24,7 @@ from flowbound.store.database import Database
 class StoredWorld:
     def __init__(self, database: Database, flow: FlowRef) -> None:
         self._database, self._flow = database, flow
+        self._worker_loop = asyncio.get_running_loop()
 
     async def records(self, record_type: str, texts: Mapping[str, str]) -> list[Record]:
         def query(connection: sa.Connection) -> list[Record]:
@@ -55,23 +56,31 @@ class StoredWorld:
                 with suppress(Unavailable):
                     await hold()
 
-        while (answer := await patiently(hold)) == "taken":  # noqa: ASYNC110 (the holder may be another machine)
-            await asyncio.sleep(0.2)
-        if isinstance(answer, tuple):
-            return json.loads(answer[0])
+        async def acquire() -> asyncio.Task[None] | tuple[str]:
+            while (answer := await patiently(hold)) == "taken":  # noqa: ASYNC110 (the holder may be another machine)
+                await asyncio.sleep(0.2)
+            return answer if isinstance(answer, tuple) else asyncio.create_task(keep_holding())
 
-        renewing = asyncio.create_task(keep_holding())
+        # On the functions' loop, one blocking call would let the lease run out, and another worker repeat the effect.
+        held = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(acquire(), self._worker_loop))
+        if isinstance(held, tuple):
+            return json.loads(held[0])
+
+        def stop_holding() -> None:
+            with suppress(RuntimeError):  # the worker's loop has closed, and the task has ended with it
+                self._worker_loop.call_soon_threadsafe(held.cancel)
+
         try:
             result = await do()
         except BaseException:
-            renewing.cancel()
+            stop_holding()
             with suppress(Unavailable):
                 await write(once.drop_effect, workspace, identity, holder)
             raise
         try:
             await asyncio.shield(patiently(lambda: write(once.finish_effect, workspace, identity, compact(result))))
         finally:
-            renewing.cancel()
+            stop_holding()
         return result
 
     def _simulated(self, connection: sa.Connection) -> "dict[str, _Stored]":

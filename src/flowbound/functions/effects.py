@@ -3,9 +3,16 @@
 import asyncio
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from decimal import Decimal
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import date, time, timedelta
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import Any, Protocol
+from uuid import UUID
+
+from pydantic import BaseModel
 
 from flowbound.core.data import plain
 from flowbound.core.flow.values import place_id
@@ -13,6 +20,7 @@ from flowbound.errors import InvalidInput, Refused
 from flowbound.functions.threads import in_thread
 
 _MAX_RESULT_BYTES = 1024 * 1024
+_SCALARS = (str, bytes, bytearray, Number, UUID, date, time, timedelta, Enum, PurePath)
 
 
 class Memory(Protocol):
@@ -34,7 +42,7 @@ class Effects:
         """The result, and whether it was this call that carried the effect out."""
         self._uses[name] += key is None
         place = (self._idempotency_key, self._uses[name]) if key is None else (key,)
-        arguments, called = _fingerprint(args), False
+        arguments, called = _fingerprint(args) if key is None else None, False
 
         async def do() -> list[Any]:
             nonlocal called
@@ -65,10 +73,21 @@ class Effects:
         await asyncio.gather(*self._under_way, return_exceptions=True)
 
 
-def _fingerprint(args: Sequence[Any]) -> str:
-    """Of the arguments that are data. A session or a client has no value to compare."""
-    data = (arg for arg in args if isinstance(arg, str | int | float | Decimal | list | tuple | dict))
-    return place_id(*map(_as_json, data))
+def _fingerprint(value: Any, within: tuple[int, ...] = ()) -> str:
+    """Of all the data in `value`. A session or a client has nothing to compare, and an iterator must stay unread."""
+    if isinstance(value, _SCALARS):
+        return place_id(value)
+    if id(value) in within:
+        return ""
+    within += (id(value),)
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
+    if isinstance(value, Mapping | set | frozenset):
+        items = value.items() if isinstance(value, Mapping) else value
+        return place_id(*sorted(_fingerprint(item, within) for item in items))
+    return place_id(*(_fingerprint(item, within) for item in value)) if isinstance(value, list | tuple) else ""
 
 
 def _as_json(result: object) -> Any:
