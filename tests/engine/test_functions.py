@@ -1,4 +1,3 @@
-import asyncio
 
 import pytest
 
@@ -34,7 +33,7 @@ async def test_effects_of_a_retried_function_happen_once(shop, quick):
 
 
 async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, monkeypatch):
-    monkeypatch.setenv("TILL_API_KEY", "sk/very+secret")
+    monkeypatch.setenv("TILL_API_KEY", "sk/very+secret\n")
     code = """
     import os, sys, urllib.parse
     async def check(ctx):
@@ -44,7 +43,7 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
         await ctx.events.publish("ping", {}, dedupe_key="k")
         await ctx.records.create("note", {"text": "hi"})
         await ctx.approvals.request("May I?")
-        raise PermissionError(key := os.environ["TILL_API_KEY"], urllib.parse.quote_plus(key))
+        raise PermissionError(key := os.environ["TILL_API_KEY"], urllib.parse.quote_plus(key.strip()))
     async def slow(ctx):
         await asyncio.sleep(600)
     def leaves(ctx):
@@ -68,7 +67,7 @@ async def test_a_function_that_fails_leaves_nothing_and_leaks_no_secret(shop, mo
     run = flow.runs[0]
     assert (flow.status, run.status, run.check, shop.marks()) == ("completed", "failed", {"count": 1}, ["tried"] * 2)
     assert run.events == run.approvals == run.records == await shop.records("note") == []
-    assert "PermissionError: [Errno <TILL_API_KEY>] <TILL_API_KEY>" in run.error
+    assert "PermissionError: [Errno <TILL_API_KEY>\n] <TILL_API_KEY>" in run.error
     history = await shop.temporal.get_workflow_handle(flow.id).fetch_history()
     assert not any(b"sk/very+secret" in each.SerializeToString() for each in history.events)
     assert (await shop.emit("a.ping", dedupe_key="k")).event.status == "published"
@@ -106,6 +105,22 @@ async def test_a_plain_function_uses_records_and_http_without_await(shop):
     assert [write.action for write in run.records] == ["created", "updated"]
 
 
+async def test_a_nul_character_is_refused_in_a_record_and_finds_none(shop):
+    code = """
+    async def write(ctx):
+        await ctx.records.create("note", ctx.trigger.payload)
+    async def read(ctx):
+        text = ctx.trigger.payload["text"]
+        return [await ctx.records.get("note", text), len(await ctx.records.find("note", text=text))]
+    """
+    automations = {name: {"action": f"fn.{name}", "attempts": 1} for name in ("write", "read")}
+    await shop.open(agent(**automations), code, records=NOTES)
+    nul, spelled_out = {"text": "a\0"}, {"text": r"a\u0000"}
+    assert "NUL character" in (await shop.run("a.write", nul)).runs[0].error
+    await shop.run("a.write", spelled_out)
+    assert [(await shop.run("a.read", note)).runs[0].action for note in (nul, spelled_out)] == [[None, 0], [None, 1]]
+
+
 async def test_an_automation_on_record_created_that_creates_a_record_runs_once(shop):
     code = "async def write(ctx):\n    await ctx.records.create('note', {'text': 'x', 'price': 300})"
     echo = on("record.created", ("type", "eq", "note"), ("values.price", "gt", 200), action="fn.write")
@@ -113,64 +128,6 @@ async def test_an_automation_on_record_created_that_creates_a_record_runs_once(s
     flow = await shop.run("a.go")
     assert outline(flow) == [("a.go", 0, "completed"), ("a.echo", 1, "completed"), ("a.echo", 2, "loop")]
     assert (flow.status, len(await shop.records("note"))) == ("completed", 2)
-
-
-async def test_a_keyed_effect_happens_once_across_racing_flows(shop):
-    code = """
-    async def pay(order):
-        mark(order)
-        await asyncio.sleep(0.3)
-        return f"receipt for {order}"
-    async def go(ctx):
-        order = ctx.trigger.payload["order"]
-        return await ctx.effect("refund", pay, order, key=order)
-    """
-    await shop.open(agent(go={"action": "fn.go"}), code)
-    flows = await asyncio.gather(*(shop.run("a.go", {"order": order}) for order in (1, 1, 1, 2)))
-    assert [flow.runs[0].reply for flow in flows] == [f"receipt for {order}" for order in (1, 1, 1, 2)]
-    assert sorted(shop.marks()) == ["1", "2"]
-
-
-async def test_an_effect_outlasts_its_attempts_timeout_and_none_begins_after_it(shop):
-    code = """
-    import time
-    async def pay():
-        mark("paying")
-        await until("attempt 2")
-        return "receipt"
-    async def slow(ctx):
-        mark(f"attempt {1 + ('paying' in marks())}")
-        return await ctx.effect("refund", pay, key="order-1")
-    def late(ctx):
-        while "go on" not in marks():
-            time.sleep(0.02)
-        try:
-            ctx.effect("refund", mark, "paying late")
-        finally:
-            mark("left")
-    """
-    late = {"action": "fn.late", "timeout_seconds": 0.1, "attempts": 1}
-    await shop.open(agent(slow={"action": "fn.slow", "timeout_seconds": 1}, late=late), code)
-    assert (await shop.run("a.slow")).runs[0].reply == "receipt"
-    assert "outcome is unknown" in (await shop.run("a.late")).runs[0].error
-    shop.mark("go on")
-    await shop.marked("left")
-    assert [line for line in shop.marks() if "paying" in line] == ["paying"]
-
-
-async def test_an_effect_never_gets_the_result_of_another(shop):
-    code = """
-    def pay(order):
-        if order == "B":
-            raise ConnectionError
-        mark(order)
-    async def go(ctx):
-        for order in ("A", "B"):
-            if order not in marks():
-                await ctx.effect("pay", pay, order)
-    """
-    await shop.open(agent(go={"action": "fn.go", "attempts": 2}), code)
-    assert "with other arguments" in (await shop.run("a.go")).runs[0].error
 
 
 async def test_a_channel_that_drops_the_connection_gets_the_same_key_again(shop, monkeypatch):

@@ -26,9 +26,11 @@ def scrub(text: str, release: Release) -> str:
     named = set(re.findall(r'"\w+_env":"(\w+)"', release.model_dump_json()))
     servers = (server for version in release.versions.values() for server in version.agent.mcp_servers.values())
     named.update(name for server in servers for name in server.pass_env)
-    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+    # A key that was read from a file often ends in a line end, which an error shows escaped or not at all.
+    variables = ((name, value.strip()) for name, value in os.environ.items())
+    for name, value in sorted(variables, key=lambda variable: -len(variable[1])):
         if len(value) >= 8 and (name in named or _SECRET_NAME.search(name)):
-            for spelling in (value, quote(value), quote(value, safe=""), quote_plus(value)):
+            for spelling in (value, repr(value)[1:-1], quote(value), quote(value, safe=""), quote_plus(value)):
                 text = text.replace(spelling, f"<{name}>")
     return text.encode(errors="replace").decode()
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from flowbound.core.data import clip, plain, suggest
+from flowbound.core.data import clip, compact, plain, suggest
 from flowbound.core.definitions.agent import Agent
 from flowbound.core.definitions.workspace import RecordType, Workspace
 from flowbound.core.fields import conform
@@ -82,6 +82,9 @@ class Intents:
             fields = {key: field for key, field in fields.items() if key in values or not field.required}
         try:
             fitted = plain(conform(fields, values), "it", MAX_RECORD_BYTES)
+            # PostgreSQL would store it, and then fail every search among the records of this type.
+            if r"\u0000" in compact(fitted).replace(r"\\", ""):
+                raise InvalidInput("its text holds a NUL character")
         except InvalidInput as error:
             raise InvalidInput(f"The `{type_name}` record was not written: {error}") from None
         self.writes.append(write := Write(type_name, record_id, fitted, is_new=existing is None))

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from flowbound.store import tables
 
 _records = tables.records.c
+_NUL = "\0"
+"""No record holds one, and PostgreSQL refuses to look for it."""
 
 
 class Record(BaseModel):
@@ -23,6 +25,8 @@ class Record(BaseModel):
 
 
 def get(connection: sa.Connection, workspace: str, record_id: str) -> Record | None:
+    if _NUL in record_id:
+        return None
     query = sa.select(tables.records).where(_records.workspace == workspace, _records.id == record_id)
     row = connection.execute(query).first()
     return _record(row) if row else None
@@ -32,6 +36,8 @@ def listed(
     connection: sa.Connection, workspace: str, record_type: str, *, texts: Mapping[str, str] | None = None
 ) -> list[Record]:
     """Records of one type, oldest first. `texts` narrows them to those whose fields hold exactly these texts."""
+    if any(_NUL in text for text in (texts or {}).values()):
+        return []
     query = sa.select(tables.records).where(_records.workspace == workspace, _records.type == record_type)
     for field, text in (texts or {}).items():
         query = query.where(_records.body[field].as_string() == text)
