@@ -3,7 +3,7 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from flowbound.errors import InvalidInput
 from flowbound.functions.signature import signature_of
@@ -53,6 +53,13 @@ def test_arguments_come_back_typed_exact_and_complete(amount):
 def test_bad_arguments_are_explained(arguments, message):
     with pytest.raises(InvalidInput, match=message):
         signature_of(refund).validate(arguments)
+
+
+def test_a_validator_that_breaks_refuses_the_arguments_and_its_words_stay_out():
+    def tool(ctx, sku: Annotated[str, AfterValidator({}.__getitem__)]): ...
+
+    with pytest.raises(InvalidInput, match=r"validation raised KeyError\.$"):
+        signature_of(tool).validate({"sku": "basil"})
 
 
 def test_a_type_that_json_cannot_carry_is_refused():

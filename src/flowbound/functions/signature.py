@@ -31,9 +31,12 @@ class Signature:
             raise InvalidInput(" ".join(f"There is no argument `{key}`. {suggest(key, known)}" for key in unknown[:5]))
         try:
             valid = self._model.model_validate(dict(arguments))
+            given = valid.model_dump(by_alias=True, exclude_unset=True, warnings=False)
         except ValidationError as error:
             raise InvalidInput(f"The arguments do not fit. {explain(error)}.") from None
-        for name, value in valid.model_dump(by_alias=True, exclude_unset=True, warnings=False).items():
+        except Exception as error:  # validators are users' code, and what they raise may hold a secret
+            raise InvalidInput(f"The arguments do not fit. Their validation raised {type(error).__name__}.") from None
+        for name, value in given.items():
             if not _is_finite(value):
                 raise InvalidInput(f"The arguments do not fit. `{name}`: Input should be a finite number.")
         return {str(field.alias): getattr(valid, key) for key, field in self._model.model_fields.items()}
