@@ -69,7 +69,7 @@ async def open_flow(services: Services, opening: Opening) -> Opened:
 def _read(request: str) -> Start:
     try:
         given = data.parse(request)
-        if isinstance(given, dict) and "event" in given:
+        if isinstance(given, dict) and given.get("event") is not None:
             given = data.parse(request, parse_float=Decimal)
         return Start.model_validate(given)
     except ValidationError as error:
