@@ -106,6 +106,45 @@ def test_the_approver_is_warned_of_a_limit_that_then_keeps_the_call_from_running
     assert shape(state) == [("a.x", 0, "completed"), ("a.x", 1, "flow_limit")]
 
 
+def test_the_automation_hears_of_a_decision_on_its_delegates_call():
+    state = begin({"a.x": FUNCTION}, arrivals("open/0", "a.x"))
+    held = Held(tool="refund", turn="t", callers=("a",))
+    finish(state, "a.x", Outcome(asks=[Ask(id="A", agent="b", title="Refund", held=held)]))
+    machine.decide(state, Decision(approval="A", approved=True, by="mert"))
+    finish(state, "a.x", Outcome(event="j/0", arrivals=arrivals("j/0", "a.x")))
+    assert shape(state) == [("a.x", 0, "completed"), ("b", 1, "running"), ("a.x", 1, "running")]
+
+
+def test_a_failure_is_announced_once_and_before_the_runs_approval_ends():
+    state = begin({"a.x": FUNCTION}, arrivals("open/0", "a.x"))
+    state.heard = ("run.failed",)
+    finish(state, "a.x", Outcome(asks=[Ask(id="A", agent="a", title="Refund", expires_hours=2)], error="broke"))
+    finish(state, "a.x", kind="announce")
+    assert shape(state) == [("a.x", 0, "waiting")]
+    machine.tick(state, START + timedelta(hours=2))
+    assert (shape(state), state.totals.status) == ([("a.x", 0, "failed")], "completed")
+
+
+def test_many_approvers_are_told_a_few_at_a_time():
+    state, members, told = begin({"a.x": FUNCTION}, arrivals("open/0", "a.x")), [f"m{n}" for n in range(30)], []
+    finish(state, "a.x", Outcome(asks=[Ask(id="A", agent="a", title="Refund", alert=members)]))
+    while steps := machine.ready(state):
+        assert len(steps) <= 4
+        told.append(steps[-1].name)
+        machine.complete(state, {steps[-1].id: Outcome()})
+    assert sorted(told) == sorted(members)
+
+
+def test_a_join_of_skipped_runs_stays_in_their_chain():
+    plans = {"a.x": FUNCTION, "b.x": FUNCTION, "c.sum": Plan(stages=("quick",), joins=(("b.x",),))}
+    state = begin(plans, arrivals("open/0", "a.x"))
+    finish(state, "a.x", Outcome(arrivals=arrivals("e/0", "b.x")))
+    finish(state, "b.x", Outcome(slot="busy"))
+    machine.complete(state, {"join:c.sum": Outcome(arrivals=arrivals("join/0", "c.sum"))})
+    finish(state, "c.sum", Outcome(arrivals=arrivals("e/1", "a.x")))
+    assert shape(state)[2:] == [("c.sum", 1, "completed"), ("a.x", 2, "loop")]
+
+
 def test_skipped_runs_leave_the_state_once_the_store_has_them():
     state = begin({"a.x": FUNCTION}, arrivals("open/0", "a.x"))
     finish(state, "a.x", Outcome(arrivals=[arrivals(f"e/{number}", "a.x")[0] for number in range(2000)]))

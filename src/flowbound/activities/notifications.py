@@ -57,6 +57,8 @@ async def _notify(work: Work) -> Outcome:
 
 
 async def _alert(work: Work) -> Outcome:
+    if work.approval.status != "pending" or work.approval.expires_at <= datetime.now(UTC):
+        return Outcome()
     ask, member, pages = work.approval.ask, work.step.name or "", work.services.settings.public_url
     channel = work.release.workspace.members[member].notify
     assert channel

@@ -63,5 +63,5 @@ class Workspace(Definition):
     def deciders(self, named: tuple[str, ...] = ()) -> list[str]:
         """Who may decide a request: the members that it names or, if it names none, every admin and approver."""
         if named:
-            return [name for name in named if name in self.members]
+            return [name for name in dict.fromkeys(named) if name in self.members]
         return [name for name, member in self.members.items() if member.role != "member"]

@@ -13,6 +13,7 @@ from flowbound.core.views import Refusal
 
 MAX_APPROVALS = 500
 _REFUSALS_KEPT = 100
+_ALERTS_AT_ONCE = 4
 
 
 def open_all(state: FlowState, asks: tuple[Ask, ...], run: Run, step: str) -> None:
@@ -33,9 +34,15 @@ def open_all(state: FlowState, asks: tuple[Ask, ...], run: Run, step: str) -> No
         if state.ref.test:
             state.push(Step(id=f"{step}.assume.{ask.id}", kind="judge", run=run.id, approval=ask.id))
         elif not state.totals.stop_reason:
-            for member in ask.alert:
-                alert = f"{ask.id}:alert.{place_id(member)}"
-                state.push(Step(id=alert, kind="alert", run=run.id, approval=ask.id, name=member))
+            for member in ask.alert[:_ALERTS_AT_ONCE]:
+                _alert(state, approval, member)
+
+
+def alert_next(state: FlowState, approval: Approval, told: str) -> None:
+    """Members are told a few at a time: a step for each member and each request at once would not fit the state."""
+    members = approval.ask.alert
+    if approval.status == "pending" and (following := members.index(told) + _ALERTS_AT_ONCE) < len(members):
+        _alert(state, approval, members[following])
 
 
 def receive(state: FlowState, decision: Decision) -> str | None:
@@ -71,6 +78,8 @@ def judged(state: FlowState, step: Step, approval: Approval, outcome: Outcome) -
     arrivals = outcome.arrivals
     if approval.ask.held:
         _continue(state, approval, asker)
+    if approval.ask.held and not approval.ask.held.callers:
+        # The continuation is the automation's one run for this decision. A delegate's is not.
         arrivals = tuple(arrival for arrival in arrivals if arrival.target != asker.name)
     admission.admit_all(state, arrivals, [asker], own=asker.name)
     runs.end_if_decided(state, asker)
@@ -114,6 +123,11 @@ def warning(ref: FlowRef, totals: Totals, approval: Approval, asker: Run) -> str
     else:
         return None
     return f"The flow is at its limit of {limit}, so {'the call will not' if held else 'nothing can'} run if approved."
+
+
+def _alert(state: FlowState, approval: Approval, member: str) -> None:
+    ask = approval.ask.id
+    state.push(Step(id=f"{ask}:alert.{place_id(member)}", kind="alert", run=approval.run, approval=ask, name=member))
 
 
 def _closed(state: FlowState, approval: Approval | None) -> str | None:

@@ -28,6 +28,13 @@ def members(state: FlowState, join: str) -> list[Run]:
     return [run for run in state.runs.values() if run.name in listed and run.ended_at]
 
 
+def parents(state: FlowState, join: str) -> list[Run]:
+    """The members that ran. If none did, what caused them: the join must stay in their chain and past their step."""
+    ended = members(state, join)
+    causes = dict.fromkeys(cause for run in ended for cause in run.after or [run.parent] if cause)
+    return [run for run in ended if run.status != "skipped"] or [state.runs[cause] for cause in causes]
+
+
 def _listed(state: FlowState, join: str) -> set[str]:
     return {name for listed in state.plans[join].joins for name in listed}
 

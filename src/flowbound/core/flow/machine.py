@@ -119,8 +119,7 @@ def _apply(state: FlowState, step: Step, outcome: Outcome) -> str | None:
     _remember(state, outcome)
     _alert_mentioned(state, step.id, outcome)
     if step.kind == "join":
-        parents = [run for run in joins.members(state, step.name or "") if run.status != "skipped"]
-        admission.admit_all(state, outcome.arrivals, parents)
+        admission.admit_all(state, outcome.arrivals, joins.parents(state, step.name or ""))
     elif outcome.retry_in is not None and step.kind != "model":
         step.attempt, step.running = step.attempt + 1, False
         step.not_before = state.now + timedelta(seconds=outcome.retry_in)
@@ -129,6 +128,8 @@ def _apply(state: FlowState, step: Step, outcome: Outcome) -> str | None:
         _announced(state, step, outcome)
     elif step.kind != "alert":
         _worked(state, step, state.runs[step.run or ""], outcome)
+    elif step.approval:
+        approvals.alert_next(state, state.approvals[step.approval], step.name or "")
     return None
 
 

@@ -35,10 +35,14 @@ def advance(state: FlowState, run: Run) -> None:
 
 
 def end_if_decided(state: FlowState, run: Run) -> None:
-    if run.status == "waiting" and not any(approval.run == run.id for approval in state.pending()):
+    if run.status != "waiting":
+        return
+    if not any(approval.run == run.id for approval in state.pending()):
         end(state, run)
-        if run.error and "run.failed" in state.heard:
-            state.push(Step(id=f"{run.id}:failed", kind="announce", run=run.id, name="run.failed"))
+    # A failure is not kept quiet until someone decides, which may take all night.
+    if run.error and not run.announced and "run.failed" in state.heard:
+        run.announced = True
+        state.push(Step(id=f"{run.id}:failed", kind="announce", run=run.id, name="run.failed"))
 
 
 def end(state: FlowState, run: Run) -> None:

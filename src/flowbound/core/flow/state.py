@@ -114,6 +114,8 @@ class Run(Stored):
     status: RunStatus = "running"
     skip_reason: SkipReason | None = None
     error: str | None = None
+    announced: bool = False
+    """Its error has raised `run.failed`."""
     found_nothing: bool = False
     reply: str | None = None
     """The step whose text is its reply."""
