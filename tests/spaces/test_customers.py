@@ -18,9 +18,11 @@ import json
 async def hear(ctx): mark(json.dumps(ctx.trigger.payload, ensure_ascii=False))
 async def look(ctx): return ctx.trigger.payload
 async def file(ctx, mail: str): await ctx.records.create("case", {"mail": mail})
+async def triage(ctx):
+    await ctx.records.update("case", ctx.trigger.payload["data"]["id"], {"state": "seen"})
 async def refund(ctx, to: str): raise ValueError(f"no account for {to}, ending in {to[-2:]}")
 """
-HEARD = ("front.complaint", "record.created", "approval.decided", "run.failed")
+HEARD = ("front.complaint", "record.created", "record.updated", "approval.decided", "run.failed")
 AGENTS = {
     "front": {
         "team": ["billing"],
@@ -28,9 +30,10 @@ AGENTS = {
         "tools": {"file": {"function": "fn.file"}, "refund": {"function": "fn.refund", "approval": True}},
     },
     "billing": {"tools": {"look": {"function": "fn.look"}}},
+    "triage": {"automations": {"see": on("record.created", action="fn.triage")}},
     "audit": {"automations": {f"hear{number}": on(name, action="fn.hear") for number, name in enumerate(HEARD)}},
 }
-RECORDS = {"case": {"fields": {"mail": {"type": "email"}}}}
+RECORDS = {"case": {"fields": {"mail": {"type": "email"}, "state": {"type": "text"}}}}
 
 
 async def tell(room, text, customer="+905321234567", name=NAME):
@@ -79,8 +82,9 @@ async def test_no_subscriber_and_no_summary_gets_the_data_by_any_event(room):
     assert set(heard) == {"complaint", *HEARD[1:]}
     assert not TRACES.search(str(heard))
     assert heard["complaint"]["mail"] == heard["record.created"]["values"]["mail"]
+    assert heard["record.updated"]["values"] == {"mail": heard["complaint"]["mail"], "state": "seen"}
     assert "Order 10482 cost 1.249,90 TL" in heard["complaint"]["note"]
-    assert await room.shop.records("case") == [{"mail": MAIL}]
+    assert await room.shop.records("case") == [{"mail": MAIL, "state": "seen"}]
     assert "], ending in 26" in room.asked("front")[-1].text.partition("The call failed")[2]
     assert [sent.text for run in flow.runs for sent in run.messages] == [flow.runs[0].reply] == ["We are on it."]
 
@@ -88,6 +92,29 @@ async def test_no_subscriber_and_no_summary_gets_the_data_by_any_event(room):
     summaries = "\n".join(step.user_metadata.summary.data.decode() for step in history.events)
     assert "Waiting for approval" in summaries
     assert not TRACES.search(summaries + approval.title + "".join(run.error or "" for run in flow.runs))
+
+
+async def test_a_retried_subscriber_passes_on_the_same_placeholders(room):
+    code = (
+        CODE
+        + """
+async def triage_when_mended(ctx):
+    if not (await ctx.records.find("case"))[1:]:
+        raise ValueError("not yet")
+    await triage(ctx)
+"""
+    )
+    see = on("record.created", action="fn.triage_when_mended", attempts=1)
+    agents = AGENTS | {"triage": {"automations": {"see": see}}}
+    await room.open({"front": [Reply(calls=[Call("file", {"mail": MAIL})]), "Filed."]}, agents, code, records=RECORDS)
+    first = await tell(room, MESSAGE)
+    await tell(room, "Another case", customer="someone else")
+    before = len(room.shop.marks())
+    await room.shop.ended(await room.shop.client.retry(first.id))
+
+    (updated,) = map(json.loads, room.shop.marks()[before:])
+    assert not TRACES.search(str(updated))
+    assert updated["data"]["values"] == {"mail": first.runs[0].records[0].values["mail"], "state": "seen"}
 
 
 async def test_a_failed_attempt_leaves_no_data_in_the_log_or_the_activitys_failure(room):

@@ -1,7 +1,6 @@
 """A customer's message, and the one reply to it."""
 
 import asyncio
-import secrets
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -13,15 +12,12 @@ from flowbound.core.conversations import Summons
 from flowbound.core.flow.details import Details
 from flowbound.core.flow.outcomes import Outcome
 from flowbound.core.flow.state import FlowRef
-from flowbound.core.privacy import Shield
 from flowbound.core.release import Release
 from flowbound.core.requests import Start
 from flowbound.core.views import MessageView
 from flowbound.errors import InvalidInput, Refused
 from flowbound.store import customers, steps
 from flowbound.store.customers import Line
-
-_LINES_RECALLED = 60
 
 
 def from_customer(connection: sa.Connection, release: Release, flow: FlowRef, start: Start, step: str) -> Outcome:
@@ -31,9 +27,9 @@ def from_customer(connection: sa.Connection, release: Release, flow: FlowRef, st
     if release.agent(agent).runner:
         raise Refused(f"`{agent}` is an outside coding agent, and works only in a space.")
     customers.hold(connection, flow)
-    earlier = [line for line in customers.recent(connection, flow, _LINES_RECALLED) if line.kind == "customer"]
+    earlier = [line for line in customers.recent(connection, flow, shielding.LINES_RECALLED) if line.kind == "customer"]
+    salt = shielding.from_lines(release, earlier).salt
     names = [name for name in (*(line.name for line in earlier), start.customer_name) if name]
-    salt = (earlier[-1].salt if earlier else None) or secrets.token_hex(16)
     line = Line(kind="customer", agent=agent, text=text, name=names[-1] if names else None, salt=salt)
     position = 0 if flow.test else customers.add(connection, flow, line)
 
@@ -47,7 +43,7 @@ def from_customer(connection: sa.Connection, release: Release, flow: FlowRef, st
         customer_name=line.name,
     )
     cause = summons.raised(f"{step}/0")
-    shield = Shield(salt=salt, names=tuple(dict.fromkeys(names)), regions=release.workspace.phone_regions)
+    shield = shielding.from_lines(release, [*earlier, line])
     details = Details(step=step, at=datetime.now(UTC), raised=(cause, shielding.raised(step, shield)))
     return Outcome(arrivals=(turn_for(release, agent, cause.id, summons),), details=details)
 

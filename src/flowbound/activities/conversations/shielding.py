@@ -1,6 +1,8 @@
 """Keeping a customer's personal data inside their conversation. Every step's outcome passes through here."""
 
 import asyncio
+import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,18 +14,26 @@ from flowbound.core import subscriptions
 from flowbound.core.conversations import Summons
 from flowbound.core.data import clip
 from flowbound.core.flow.details import Raised, Request
+from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome
-from flowbound.core.flow.values import step_of
 from flowbound.core.privacy import Shield
 from flowbound.core.release import Release
 from flowbound.errors import FlowboundError
-from flowbound.store import customers
+from flowbound.store import customers, steps
 
+LINES_RECALLED = 60
 _KEY = "conversation.shield"
 _LINES_LEARNED_FROM = 20
 _CHARACTERS_LEARNED_FROM = 64_000
 _ERROR_CHARACTERS = 4000
 _FREE_TEXT = ("data", "comment", "error", "key")
+
+
+def from_lines(release: Release, lines: Sequence[customers.Line]) -> Shield:
+    """The shield for a customer who has written these lines."""
+    salt = (lines[-1].salt if lines else None) or secrets.token_hex(16)
+    names = dict.fromkeys(line.name for line in lines if line.name)
+    return Shield(salt=salt, names=tuple(names), regions=release.workspace.phone_regions)
 
 
 def raised(step: str, shield: Shield) -> Raised:
@@ -38,13 +48,27 @@ def applies(work: Work) -> bool:
 
 async def of(work: Work) -> tuple[Shield, list[str]]:
     """The conversation's shield, and what the customer has written, newest first."""
-    cause, kept = (await work.earlier(opening := step_of(work.run.cause)))[opening].raised
+    shield, said = await work.read(_recall, work)
+    return await asyncio.to_thread(_informed, shield, said), said[::-1]
+
+
+def _recall(connection: sa.Connection, work: Work) -> tuple[Shield, list[str]]:
+    """The shield as the flow opened with it, and what the customer has written, oldest first."""
+    (opening,) = steps.details(connection, work.flow.key, [OPENING_STEP])
+    if opening.raised[-1].key != _KEY:
+        # The retry of a subscriber opens with that run's event, and not with the customer's message.
+        lines = [line for line in customers.recent(connection, work.flow, LINES_RECALLED) if line.kind == "customer"]
+        return from_lines(work.release, lines), [*(line.text for line in lines), work.flow.origin.customer or ""]
+    cause, kept = opening.raised
     summons = Summons.model_validate(cause.data)
-    lines = await work.read(customers.recent, work.flow, _LINES_LEARNED_FROM, summons.before or None)
+    lines = customers.recent(connection, work.flow, _LINES_LEARNED_FROM, summons.before or None)
     said = [*(line.text for line in lines if line.kind == "customer"), summons.customer or "", summons.text]
+    return Shield.model_validate(kept.data), said
+
+
+def _informed(shield: Shield, said: list[str]) -> Shield:
     # This is done for every step, so a customer who writes at length must not make it slow.
-    latest = "\n\n".join(said)[-_CHARACTERS_LEARNED_FROM:].split("\n\n")
-    return await asyncio.to_thread(Shield.model_validate(kept.data).knowing, latest), said[::-1]
+    return shield.knowing("\n\n".join(said)[-_CHARACTERS_LEARNED_FROM:].split("\n\n"))
 
 
 async def for_delegate(work: Work, question: str) -> str:
@@ -54,7 +78,11 @@ async def for_delegate(work: Work, question: str) -> str:
 def shielded(handler: Handler) -> Handler:
     async def perform(work: Work) -> Outcome:
         if not applies(work):
-            return await handler.perform(work)
+            try:
+                return await handler.perform(work)
+            finally:
+                if work.flow.origin.customer:
+                    work.on_commit.append(partial(_seal_updates, work))
         shield, _ = await of(work)
         if work.cause and _is_delegates(work):
             # Its tools read the trigger too.
@@ -103,6 +131,22 @@ def _seal(work: Work, shield: Shield, _connection: sa.Connection, outcome: Outco
         changed = {"raised": tuple(events), "requests": (*details.requests, *approved)}
         update["details"] = details.model_copy(update=changed)
     return outcome.model_copy(update=update)
+
+
+def _seal_updates(work: Work, connection: sa.Connection, outcome: Outcome) -> Outcome:
+    """A subscriber's update raises all of the record's values, and so also those that the subscriber never had."""
+
+    def is_update(event: Raised) -> bool:
+        return bool(event.subject) and event.key == "record.updated"
+
+    if not ((details := outcome.details) and any(map(is_update, details.raised))):
+        return outcome
+    shield = _informed(*_recall(connection, work))
+    events = tuple(
+        event.model_copy(update={"data": _hidden(work.release, shield, event)}) if is_update(event) else event
+        for event in details.raised
+    )
+    return outcome.model_copy(update={"details": details.model_copy(update={"raised": events})})
 
 
 def _hidden(release: Release, shield: Shield, event: Raised) -> Any:
