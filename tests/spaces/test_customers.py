@@ -18,6 +18,7 @@ import json
 async def hear(ctx): mark(json.dumps(ctx.trigger.payload, ensure_ascii=False))
 async def look(ctx): return ctx.trigger.payload
 async def file(ctx, mail: str): await ctx.records.create("case", {"mail": mail})
+async def read(ctx): return [case["values"] for case in await ctx.records.find("case", mail="ayse@example.com")]
 async def triage(ctx):
     await ctx.records.update("case", ctx.trigger.payload["data"]["id"], {"state": "seen"})
 async def refund(ctx, to: str): raise ValueError(f"no account for {to}, ending in {to[-2:]}")
@@ -27,7 +28,11 @@ AGENTS = {
     "front": {
         "team": ["billing"],
         "events": {"complaint": event(mail="email", phone="phone", note="text")},
-        "tools": {"file": {"function": "fn.file"}, "refund": {"function": "fn.refund", "approval": True}},
+        "tools": {
+            "file": {"function": "fn.file"},
+            "read": {"function": "fn.read"},
+            "refund": {"function": "fn.refund", "approval": True},
+        },
     },
     "billing": {"tools": {"look": {"function": "fn.look"}}},
     "triage": {"automations": {"see": on("record.created", action="fn.triage")}},
@@ -128,6 +133,23 @@ async def test_a_failed_attempt_leaves_no_data_in_the_log_or_the_activitys_failu
     for told in (str(lines), str(failures)):
         assert told.count("no account for [iban-") == 2
         assert not TRACES.search(told)
+
+
+async def test_a_test_conversation_reads_back_its_records_as_written(room):
+    front = [
+        Reply(
+            calls=[Call("file", {"mail": MAIL}), Call("publish_complaint", {"mail": MAIL, "phone": PHONE, "note": ""})]
+        ),
+        Reply(calls=[Call("read"), Call("ask_billing", {"question": MESSAGE})]),
+        "Filed.",
+    ]
+    await room.open({"front": front, "billing": "Noted."}, AGENTS, CODE, records=RECORDS)
+    flow = await room.shop.test(agent="front", customer="c-1", customer_name=NAME, text=MESSAGE)
+
+    (run,) = flow.runs
+    assert [json.loads(call.result) for call in run.tool_calls if call.tool == "read"] == [[{"mail": MAIL}]]
+    assert not TRACES.search(str([run.events[0].data, *(request.body for request in room.asked("billing"))]))
+    assert (room.shop.marks(), await room.shop.records("case")) == ([], [])
 
 
 async def test_a_test_conversation_is_not_remembered_and_an_unknown_agent_is_refused(room):

@@ -121,7 +121,7 @@ def _seal(work: Work, shield: Shield, _connection: sa.Connection, outcome: Outco
         "asks": tuple(ask.model_copy(update={"title": shield.hide_clipped(ask.title)}) for ask in outcome.asks),
     }
     if details := outcome.details:
-        events = [event.model_copy(update={"data": _hidden(work.release, shield, event)}) for event in details.raised]
+        events = [event.model_copy(update={"data": _hidden(work, shield, event)}) for event in details.raised]
         # An approved call takes its arguments from the decision, and needs the real ones.
         approved = [
             Request(approval=event.data["id"], data=event.data["data"])
@@ -143,18 +143,21 @@ def _seal_updates(work: Work, connection: sa.Connection, outcome: Outcome) -> Ou
         return outcome
     shield = _informed(*_recall(connection, work))
     events = tuple(
-        event.model_copy(update={"data": _hidden(work.release, shield, event)}) if is_update(event) else event
+        event.model_copy(update={"data": _hidden(work, shield, event)}) if is_update(event) else event
         for event in details.raised
     )
     return outcome.model_copy(update={"details": details.model_copy(update={"raised": events})})
 
 
-def _hidden(release: Release, shield: Shield, event: Raised) -> Any:
+def _hidden(work: Work, shield: Shield, event: Raised) -> Any:
     if event.status == "rejected":
         return shield.hide_data(event.data)
     if event.is_agents_own:
-        return shield.hide_data(event.data, release.event(subscriptions.name_of(event)).fields)
+        return shield.hide_data(event.data, work.release.event(subscriptions.name_of(event)).fields)
+    if event.subject and work.flow.only:
+        # A test flow reads its records back from these events, and this one starts no subscriber.
+        return event.data
     if event.subject:
-        fields = release.workspace.records[event.subject[0]].fields
+        fields = work.release.workspace.records[event.subject[0]].fields
         return event.data | {"values": shield.hide_data(event.data["values"], fields)}
     return {key: shield.hide_data(value) if key in _FREE_TEXT else value for key, value in event.data.items()}
