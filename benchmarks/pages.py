@@ -20,8 +20,8 @@ from flowbound.core.flow.outcomes import Ask
 from flowbound.core.flow.state import Approval, FlowRef, Totals
 from flowbound.core.release import Release
 from flowbound.core.views import FlowLimits, Origin
+from flowbound.dev.deployment import Deployment
 from flowbound.dev.ports import listen, url_of
-from flowbound.dev.services import Services
 from flowbound.settings import Settings
 from flowbound.store import catalog, credentials, flows
 from flowbound.store.database import Database
@@ -77,8 +77,8 @@ async def serve(stack, url, count, kind_of):
     with database.writing() as connection:
         token = fill(connection, workspace, count, kind_of)
     listener = stack.enter_context(listen())
-    services = Services(workspace, database, FlowClient(await connect(lazy=True), workspace), Settings())
-    await stack.enter_async_context(services.http(listener))
+    deployment = Deployment(workspace, database, FlowClient(await connect(lazy=True), workspace), Settings())
+    await stack.enter_async_context(deployment.http(listener))
     session = aiohttp.ClientSession(url_of(listener), headers={"Authorization": f"Bearer {token}"})
     return await stack.enter_async_context(session)
 

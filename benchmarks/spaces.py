@@ -49,10 +49,10 @@ async def turns(rounds):
         (folder := Path(temporary)).joinpath("workspace.yml").write_text(WORKSPACE)
         (folder / "agents").mkdir()
         (folder / "agents/helper.yml").write_text("instructions: Sum up.")
-        async with local_stack(folder, prefer_usual_ports=False) as stack, stack.services.worker(schedules=False):
+        async with local_stack(folder, prefer_usual_ports=False) as stack, stack.deployment.worker(schedules=False):
             for count in SIZES:
-                await stack.services.database.write(fill, count)
-            results = [[await turn(stack.services.flows, count) for count in SIZES] for _ in range(rounds)]
+                await stack.deployment.database.write(fill, count)
+            results = [[await turn(stack.deployment.flows, count) for count in SIZES] for _ in range(rounds)]
     print("| Messages in the space | A turn, median | Credits of the first turn |\n| --- | --- | --- |")
     for count, column in zip(SIZES, zip(*results, strict=True), strict=True):
         print(f"| {count:,} | {median(took for took, _ in column):.0f} ms | {column[0][1]} |")

@@ -9,8 +9,8 @@ from playwright.async_api import async_playwright, expect
 from yarl import URL
 
 from flowbound import starter
+from flowbound.dev.deployment import Deployment
 from flowbound.dev.ports import listen, url_of
-from flowbound.dev.services import Services
 from flowbound.settings import Settings
 from flowbound.store import credentials
 from flowbound.store.database import Database
@@ -20,8 +20,8 @@ from support.harness import Shop
 class Site:
     """`await site.ask("ada", "GET", path)` makes a request with that member's token, or with none for None."""
 
-    def __init__(self, shop, services, http):
-        self.shop, self.services, self.url = shop, services, services.settings.public_url
+    def __init__(self, shop, deployment, http):
+        self.shop, self.deployment, self.url = shop, deployment, deployment.settings.public_url
         self._http, self._tokens = http, {}
 
     async def token(self, member):
@@ -51,11 +51,11 @@ class Site:
 async def serving(shop, *, flows=None, has_folder=True):
     with listen() as listener:
         settings = Settings(public_url=url_of(listener), temporal_ui_url="http://127.0.0.1:8233")
-        services = Services(
+        deployment = Deployment(
             shop.name, shop.database, flows or shop.client, settings, shop.folder if has_folder else None
         )
-        async with services.http(listener), aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
-            yield Site(shop, services, http)
+        async with deployment.http(listener), aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
+            yield Site(shop, deployment, http)
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ async def visit(browser):
         page.set_default_timeout(60_000)
         page.on("console", note)
         page.on("pageerror", complaints.append)
-        await page.goto(await site.services.sign_in_link(member, path))
+        await page.goto(await site.deployment.sign_in_link(member, path))
         await page.get_by_role("button", name=f"Continue as {member}").click()
         await page.wait_for_url(site.url + path)
         return page

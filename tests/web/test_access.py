@@ -44,7 +44,7 @@ async def test_all_but_health_and_signing_in_needs_a_member(shop, site):
 
 async def test_a_link_survives_previews_and_works_once(shop, site):
     await shop.open(AGENTS, CODE, worker=False)
-    link = urlsplit(await site.services.sign_in_link("mert"))
+    link = urlsplit(await site.deployment.sign_in_link("mert"))
     for method in ("GET", "HEAD", "GET"):
         preview = await site.ask(None, method, f"{link.path}?{link.query}")
         assert (preview.status, preview.headers.get("Set-Cookie")) == (200, None)

@@ -9,7 +9,7 @@ from typer import Option
 from flowbound.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from flowbound.dev.services import Services
+    from flowbound.dev.deployment import Deployment
 
 
 async def dev(
@@ -32,21 +32,21 @@ async def dev(
 
         logs.configure(call.settings, metrics=not no_worker)
         async with local_stack(call.folder, port=port, temporal_port=temporal_port) as stack:
-            services, where = stack.services, stack.addresses
+            deployment, where = stack.deployment, stack.addresses
             if stack.published:
                 call.note("Published the draft. Publish later changes with `flowbound publish`.")
                 for warning in stack.published.warnings:
                     call.note(f"Warning: {warning}")
-            await reconcile_schedules(services.flows.temporal, services.database, services.workspace)
-            link, signing_in = await _invitation(services)
-            async with services.http(stack.listener), nullcontext() if no_worker else services.worker():
+            await reconcile_schedules(deployment.flows.temporal, deployment.database, deployment.workspace)
+            link, signing_in = await _invitation(deployment)
+            async with deployment.http(stack.listener), nullcontext() if no_worker else deployment.worker():
                 call.result(
-                    {"status": "ready", "workspace": services.workspace, **where.model_dump(), "sign_in_url": link},
+                    {"status": "ready", "workspace": deployment.workspace, **where.model_dump(), "sign_in_url": link},
                     f"HTTP         {where.public_url}",
                     f"Sign in      {signing_in}",
                     f"Temporal UI  {where.temporal_ui_url}",
                     f"Temporal     {where.temporal_address}",
-                    f"`{services.workspace}` is ready{', with no worker' if no_worker else ''}. Ctrl-C ends it.",
+                    f"`{deployment.workspace}` is ready{', with no worker' if no_worker else ''}. Ctrl-C ends it.",
                 )
                 await stack.temporal.watch()
 
@@ -70,18 +70,18 @@ async def worker(
         from flowbound.telemetry.health import serving_health
         from flowbound.workspace.schedules import reconcile_schedules
 
-        services = await _services(call, metrics=True)
-        temporal, queue = services.flows.temporal, task_queue(services.workspace)
+        deployment = await _deployment(call, metrics=True)
+        temporal, queue = deployment.flows.temporal, task_queue(deployment.workspace)
         ready, lines = {"status": "ready", "task_queue": queue}, [f"The worker is ready, on task queue {queue}."]
-        await reconcile_schedules(temporal, services.database, services.workspace)
+        await reconcile_schedules(temporal, deployment.database, deployment.workspace)
         async with AsyncExitStack() as stack:
             # Health outlasts the worker, so that nobody kills one that is finishing its work.
             if health_port is not None:
                 listener = stack.enter_context(listen(health_port, host=health_host))
-                await stack.enter_async_context(serving_health(listener, temporal, services.database))
+                await stack.enter_async_context(serving_health(listener, temporal, deployment.database))
                 ready["health_url"] = f"{url_of(listener)}/healthz"
                 lines.insert(0, f"Health  {ready['health_url']}")
-            await stack.enter_async_context(services.worker(grace))
+            await stack.enter_async_context(deployment.worker(grace))
             gc.freeze()  # What has been imported lives for good, and need not be searched for garbage.
             call.result(ready, *lines)
             await forever()
@@ -98,33 +98,33 @@ async def serve(
     with until_signal():
         from flowbound.dev.ports import listen, url_of
 
-        services = await _services(call, lazy=True)
+        deployment = await _deployment(call, lazy=True)
         with listen(port, host=host) as listener:
-            async with services.http(listener):
+            async with deployment.http(listener):
                 url = url_of(listener)
                 call.result({"status": "ready", "url": url}, f"The server is ready, at {url}")
                 await forever()
 
 
-async def _invitation(services: "Services") -> tuple[str | None, str]:
+async def _invitation(deployment: "Deployment") -> tuple[str | None, str]:
     """A one-time link for the first member of the highest role, and the words to show it with."""
     from flowbound.web.access import RANKS
     from flowbound.workspace.publishing import require_published
 
-    members = (await services.database.read(require_published, services.workspace)).workspace.members
+    members = (await deployment.database.read(require_published, deployment.workspace)).workspace.members
     if not members:
         return None, "Nobody can: add `members: {NAME: {role: admin}}` to workspace.yml, and publish."
     member = max(members, key=lambda name: RANKS[members[name].role])
-    link = await services.sign_in_link(member)
+    link = await deployment.sign_in_link(member)
     return link, f"{link}  (once, as {member})"
 
 
-async def _services(call: Invocation, *, lazy: bool = False, metrics: bool = False) -> "Services":
+async def _deployment(call: Invocation, *, lazy: bool = False, metrics: bool = False) -> "Deployment":
     from flowbound import logs
     from flowbound.client import FlowClient
-    from flowbound.dev.services import Services
+    from flowbound.dev.deployment import Deployment
 
     logs.configure(call.settings, metrics=metrics)
     workspace, database = call.workspace, call.database
     flows = FlowClient(await call.temporal(lazy=lazy), workspace)
-    return Services(workspace, database, flows, call.settings, call.folder if call.has_draft else None)
+    return Deployment(workspace, database, flows, call.settings, call.folder if call.has_draft else None)

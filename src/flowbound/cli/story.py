@@ -17,7 +17,7 @@ from flowbound.cli.tree import brief, flow_tree
 from flowbound.client import FlowClient
 from flowbound.core.definitions.model import Model
 from flowbound.core.views import ApprovalView, FlowView
-from flowbound.dev.services import Services
+from flowbound.dev.deployment import Deployment
 from flowbound.dev.stack import local_stack
 from flowbound.errors import Refused
 from flowbound.settings import Settings
@@ -40,10 +40,10 @@ async def tell(call: Invocation, model: Model | None, *, ask: bool) -> None:
     )
     # Its schedule is not set up: a tick could get to the basil before the story does.
     async with local_stack(folder, prefer_usual_ports=False) as stack:
-        services = stack.services
-        call.folder, call.settings = folder, services.settings
-        async with services.http(stack.listener), services.worker(schedules=False):
-            flow = await _play(call, services, ask)
+        deployment = stack.deployment
+        call.folder, call.settings = folder, deployment.settings
+        async with deployment.http(stack.listener), deployment.worker(schedules=False):
+            flow = await _play(call, deployment, ask)
             try:
                 report(call, flow, waited=True)
             finally:
@@ -60,11 +60,11 @@ def _forget_own_services() -> None:
         os.environ.pop(name, None)
 
 
-async def _play(call: Invocation, services: Services, ask: bool) -> FlowView:
-    flows = services.flows
+async def _play(call: Invocation, deployment: Deployment, ask: bool) -> FlowView:
+    flows = deployment.flows
     follower = Follower(call, flows, flow_id := await flows.run("stock.check_stock"))
     if ask:
-        link = await services.sign_in_link(_APPROVER, f"/flows/{flow_id}")
+        link = await deployment.sign_in_link(_APPROVER, f"/flows/{flow_id}")
         call.show(f"Watch it, and decide, on the flow's page: {link}\n")
         _open_browser(link)
     while (flow := await follower.follow(wait=True)).status == "awaiting_approval":

@@ -10,8 +10,8 @@ from temporalio.client import Client
 
 from flowbound import locks
 from flowbound.client import FlowClient, data_converter
+from flowbound.dev.deployment import Deployment
 from flowbound.dev.ports import USUAL_HTTP_PORT, listen, url_of
-from flowbound.dev.services import Services
 from flowbound.dev.temporal import TemporalServer
 from flowbound.errors import Refused
 from flowbound.settings import LOCAL_STATE, DevAddresses, Settings
@@ -24,7 +24,7 @@ from flowbound.workspace.publishing import publish
 
 @dataclass(frozen=True)
 class Stack:
-    services: Services
+    deployment: Deployment
     temporal: TemporalServer
     listener: socket.socket
     """Bound for the HTTP server."""
@@ -54,7 +54,7 @@ async def local_stack(
         cleanup.callback(DevAddresses.path(folder).unlink, missing_ok=True)
         flows = FlowClient(await Client.connect(server.address, data_converter=data_converter()), workspace)
         yield Stack(
-            Services(workspace, database, flows, Settings.for_folder(folder), folder),
+            Deployment(workspace, database, flows, Settings.for_folder(folder), folder),
             server,
             listener,
             addresses,

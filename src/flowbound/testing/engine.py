@@ -14,8 +14,8 @@ from aiohttp import web
 from temporalio.client import Client
 
 from flowbound.client import FlowClient
+from flowbound.dev.deployment import Deployment
 from flowbound.dev.ports import listen, url_of
-from flowbound.dev.services import Services
 from flowbound.dev.temporal import TemporalServer
 from flowbound.errors import Refused
 from flowbound.settings import Settings
@@ -93,7 +93,7 @@ async def running_engine(backstage: Backstage, database: Database, workspace: st
         listener = stack.enter_context(listen())
         settings = Settings.model_construct(public_url=url_of(listener))  # none of the developer's own variables
         flows = FlowClient(temporal, workspace, timeout=_ANSWER_SECONDS)
-        await stack.enter_async_context(Services(workspace, database, flows, settings).http(listener))
+        await stack.enter_async_context(Deployment(workspace, database, flows, settings).http(listener))
         await stack.enter_async_context(
             running_worker(
                 temporal, database, workspace, settings, grace_seconds=0, upkeep=False, workflow=FlowThatSkipsTime

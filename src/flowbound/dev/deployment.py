@@ -15,7 +15,7 @@ _LAST_REQUESTS_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Services:
+class Deployment:
     workspace: str
     database: Database
     flows: FlowClient
