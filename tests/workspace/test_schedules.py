@@ -88,6 +88,28 @@ async def test_fixed_times_work_exactly_once_through_a_year(working_ticks, cron,
     assert await working_ticks(cron, start, 320, zone) == list(ours)
 
 
+@pytest.mark.parametrize(
+    ("cron", "zone", "loses"),
+    [
+        ("*/15 * * * *", "Europe/Berlin", True),
+        ("0,30 * * * *", "Europe/London", True),
+        ("*/15 0-3 * * *", "Australia/Sydney", True),
+        ("*/15 9-17 * * *", "Europe/Berlin", False),
+        ("*/15 * * * MON-FRI", "Europe/Berlin", False),
+        ("0,30 0-3 * * *", "Europe/Berlin", False),
+        ("*/15 * * * *", "America/New_York", False),
+        ("*/15 * * * *", "Europe/Istanbul", False),
+    ],
+)
+async def test_check_warns_where_the_server_loses_ticks_as_the_clocks_go_back(shop, working_ticks, cron, zone, loses):
+    zone = ZoneInfo(zone)
+    change = last_sunday(3) if zone.key == "Australia/Sydney" else last_sunday(10)
+    start = change.astimezone(UTC) - timedelta(days=1, minutes=1)
+    wanted = takewhile(lambda tick: tick <= start + timedelta(days=9), Cron.parse(cron).ticks(start, zone))
+    lost = set(wanted) - set(await working_ticks(cron, start, 9, zone))
+    assert (bool(lost), any("clocks go back" in warning for warning in shop.warnings())) == (loses, loses)
+
+
 async def test_a_tick_starts_a_flow_whatever_else_is_running(shop, temporal, publish):
     handle = await publish(shop, "{schedule: '0 0 1 1 *'}")
     schedule = (await handle.describe()).schedule

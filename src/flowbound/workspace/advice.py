@@ -1,8 +1,10 @@
 """Warnings about definitions that are valid, but will not do what their author probably expects."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import islice, product
+from zoneinfo import ZoneInfo
 
 from flowbound.core.builtins import BUILTIN_EVENTS
 from flowbound.core.cron import Cron, zone_named
@@ -92,6 +94,22 @@ def _about_schedule(release: Release, trigger: Trigger, now: datetime) -> Iterat
             f"Daylight saving time (DST) skips {skipped:%H:%M} in {zone.key} on {skipped:%Y-%m-%d}, so "
             f"`{cron.expression}` will not fire then. Choose another time, or `timezone: UTC`."
         )
+    if repeated := _first_disturbed(cron, zone, now):
+        yield (
+            f"When the clocks go back in {zone.key}, next on {repeated:%Y-%m-%d}, Temporal loses ticks of "
+            f"`{cron.expression}` around {repeated:%H:%M}. If each one matters, use `timezone: UTC`."
+        )
+
+
+def _first_disturbed(cron: Cron, zone: ZoneInfo, now: datetime) -> datetime | None:
+    """Where a schedule of several ticks an hour first meets a repeated hour that Temporal gets wrong."""
+    if cron.fixed_time or len(cron.minutes) < 2:
+        return None
+    # Only fixed times are searched for repeats, and only they are pinned to moments that Temporal cannot miss.
+    moments = (moment.astimezone(zone) for moment in replace(cron, fixed_time=True).repeated(now, zone) if moment > now)
+    first = next(moments, None)
+    is_west_of_greenwich = first and (first.replace(fold=1).utcoffset() or timedelta()) < timedelta()
+    return None if is_west_of_greenwich else first
 
 
 def _about_rules(release: Release, trigger: Trigger | None, rules: Sequence[Rule]) -> Iterator[str]:
