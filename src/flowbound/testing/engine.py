@@ -91,7 +91,8 @@ async def running_engine(backstage: Backstage, database: Database, workspace: st
         stack.enter_context(pytest.MonkeyPatch.context()).setenv(SINK_VARIABLE, url_of(sink_listener))
 
         listener = stack.enter_context(listen())
-        settings = Settings.model_construct(public_url=url_of(listener))  # none of the developer's own variables
+        # None of the developer's own variables.
+        settings = Settings.model_construct(public_url=url_of(listener), spaces_dir=backstage.folder / "spaces")
         flows = FlowClient(temporal, workspace, timeout=_ANSWER_SECONDS)
         await stack.enter_async_context(Deployment(workspace, database, flows, settings).http(listener))
         await stack.enter_async_context(

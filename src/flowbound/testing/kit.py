@@ -14,6 +14,7 @@ import pytest
 
 from flowbound.core.data import compact, plain
 from flowbound.core.definitions.agent import Agent
+from flowbound.core.definitions.coding import Repository
 from flowbound.core.definitions.model import ScriptedReply
 from flowbound.core.intents import Intents
 from flowbound.core.requests import MAX_INPUT_BYTES, Start
@@ -27,7 +28,7 @@ from flowbound.testing import signing
 from flowbound.testing.calls import Called, MemoryWorld, agent_of, call_alone
 from flowbound.testing.engine import Backstage, Engine, running_engine
 from flowbound.testing.flows import FlowUnderTest
-from flowbound.testing.staging import Reply, scripted_reply, staged
+from flowbound.testing.staging import Reply, scripted_reply, staged, stand_in
 from flowbound.workspace.draft import read_draft
 from flowbound.workspace.publishing import publish
 
@@ -177,6 +178,14 @@ class Kit:
         return self._cleanup.enter_context(closing(Database.open(url)))
 
     @cached_property
+    def _repositories(self) -> dict[str, Repository]:
+        folder = self._backstage.folder / "repositories" / self._name
+        return {
+            name: self._backstage.wait_for(stand_in(repository, folder / name))
+            for name, repository in self._release.workspace.repositories.items()
+        }
+
+    @cached_property
     def _engine(self) -> Engine:
         environment = self._cleanup.enter_context(pytest.MonkeyPatch.context())
         for _, trigger in self._release.triggers():
@@ -187,7 +196,7 @@ class Kit:
 
     def _ready(self) -> Engine:
         if not self._is_published:
-            publish(self._database, staged(self._draft, self._name, self._scripts))
+            publish(self._database, staged(self._draft, self._name, self._scripts, self._repositories))
             self._is_published = True
         return self._engine
 

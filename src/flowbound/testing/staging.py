@@ -1,11 +1,14 @@
-"""A draft, made safe to run in a test: no real model, no real channel, and a task queue of its own."""
+"""A draft, made safe to run in a test: no real model, no real channel or repository, and its own task queue."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from flowbound.coding.git import git
 from flowbound.core.data import plain
 from flowbound.core.definitions.agent import Channel
+from flowbound.core.definitions.coding import Repository
 from flowbound.core.definitions.model import SCRIPTED, Model, ScriptedCall, ScriptedReply
 from flowbound.core.intents import MAX_REQUEST_BYTES
 from flowbound.core.release import AgentVersion, Release
@@ -32,7 +35,19 @@ def scripted_reply(reply: Reply, when: str | None) -> ScriptedReply:
     return ScriptedReply.model_validate({"call": calls, "when": when})
 
 
-def staged(draft: Draft, name: str, scripts: Scripts) -> Draft:
+async def stand_in(repository: Repository, target: Path) -> Repository:
+    """A clone of a local repository, since a space adds a branch and a worktree to the one that it works on."""
+    source = Path(repository.source)
+    if repository.is_remote or not ((source / ".git").exists() or (source / "HEAD").exists()):
+        return repository
+    target.parent.mkdir(parents=True, exist_ok=True)
+    await git(target.parent, "clone", "--quiet", "--mirror", "--shared", "--", source, target)
+    # An agent's `git push` must not reach the original.
+    await git(target, "config", "--remove-section", "remote.origin")
+    return repository.model_copy(update={"source": str(target)})
+
+
+def staged(draft: Draft, name: str, scripts: Scripts, repositories: Mapping[str, Repository]) -> Draft:
     workspace, sink = draft.release.workspace, Channel(kind="webhook", url_env=SINK_VARIABLE)
 
     def scripted(model: Model) -> Model:
@@ -45,6 +60,7 @@ def staged(draft: Draft, name: str, scripts: Scripts) -> Draft:
 
     changes = {
         "name": name,
+        "repositories": dict(repositories),
         "models": {key: scripted(model) for key, model in workspace.models.items()},
         "members": {
             key: member.model_copy(update={"notify": member.notify and sink})
