@@ -1,5 +1,7 @@
 """The pages in a real Chromium."""
 
+from itertools import product
+
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
@@ -10,14 +12,14 @@ MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script
 
 
 async def check_accessible(page):
-    """Axe finds nothing serious and nothing overflows: on a dark phone, and then on a light desktop."""
+    """Axe finds nothing serious and nothing overflows: on a phone and then a desktop, each dark and light."""
     await page.evaluate(Axe().axe_script)
-    for size, scheme in ((PHONE, "dark"), (DESKTOP, "light")):
+    for size, scheme in product((PHONE, DESKTOP), ("dark", "light")):
         await page.set_viewport_size(size)
         await page.emulate_media(color_scheme=scheme)
         violations = (await page.evaluate("axe.run({resultTypes: ['violations'], preload: false})"))["violations"]
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]
-        assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], (page.url, scheme)
+        assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], (page.url, size, scheme)
         assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], page.url
 
 
