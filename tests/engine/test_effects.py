@@ -7,7 +7,7 @@ from enum import Enum
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl
 
 from flowbound.activities import world
 from flowbound.errors import Refused
@@ -109,6 +109,7 @@ def circle(number):
         lambda number: date(2027, 1, number),
         lambda number: bytes([number]),
         lambda number: {number, 3},
+        lambda number: {"invoice": HttpUrl(f"https://shop.example/{number}")},
         lambda number: Order(id=number),
         lambda number: Parcel(Order(id=number), object()),
         lambda number: {"order": number, "client": object()},

@@ -2,15 +2,10 @@
 
 import asyncio
 import inspect
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
-from datetime import date, time, timedelta
-from enum import Enum
-from numbers import Number
-from pathlib import PurePath
 from typing import Any, Protocol
-from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -20,7 +15,6 @@ from flowbound.errors import InvalidInput, Refused
 from flowbound.functions.threads import in_thread
 
 _MAX_RESULT_BYTES = 1024 * 1024
-_SCALARS = (str, bytes, bytearray, Number, UUID, date, time, timedelta, Enum, PurePath)
 
 
 class Memory(Protocol):
@@ -75,9 +69,7 @@ class Effects:
 
 def _fingerprint(value: Any, within: tuple[int, ...] = ()) -> str:
     """Of all the data in `value`. A session or a client has nothing to compare, and an iterator must stay unread."""
-    if isinstance(value, _SCALARS):
-        return place_id(value)
-    if id(value) in within:
+    if isinstance(value, Iterator) or id(value) in within:
         return ""
     within += (id(value),)
     if isinstance(value, BaseModel):
@@ -87,7 +79,9 @@ def _fingerprint(value: Any, within: tuple[int, ...] = ()) -> str:
     if isinstance(value, Mapping | set | frozenset):
         items = value.items() if isinstance(value, Mapping) else value
         return place_id(*sorted(_fingerprint(item, within) for item in items))
-    return place_id(*(_fingerprint(item, within) for item in value)) if isinstance(value, list | tuple) else ""
+    if isinstance(value, list | tuple | deque):
+        return place_id(*(_fingerprint(item, within) for item in value))
+    return place_id(value if isinstance(value, str | bytes | float) else _as_json(value))
 
 
 def _as_json(result: object) -> Any:
