@@ -122,6 +122,8 @@ def test_a_word_beside_personal_data_does_not_pass_it_off_as_an_order_or_a_price
         ("Ayşe Gül", ["Ayşe Gül", "ayse", "Gül"], "Ays"),
         ("Søren Wałęsa", ["Soren Walesa", "SØREN", "wałęsa"], "sore"),
         ("Lukasz Strauss", ["Łukasz Strauß", "Strauß"], "Luka"),
+        ("ปู", ["ปู"], "ปลา"),
+        ("கோபால்", ["கோபால்"], "காலை"),
         ("Adéṣọ̀", ["Adéṣọ̀", "Adeso"], "Ade"),
     ],
 )
@@ -132,6 +134,11 @@ def test_a_name_in_any_script_is_replaced_whole(name, written, other, form):
         hidden = shield.hide(unicodedata.normalize(form, f"Straße ❤️{text}, {other}"))
         assert re.fullmatch(rf"Straße ❤️\[name-\w{{8}}\], {other}", hidden)
         assert shield.reveal(hidden, [text]) == f"Straße ❤️{text}, {other}"
+
+
+def test_a_latin_name_is_found_in_text_without_spaces():
+    hidden = Shield(salt="s", names=("Anna Smith",)).hide("我是Anna Smith。Annaです、Hannah")
+    assert re.fullmatch(r"我是\[name-\w{8}\]。\[name-\w{8}\]です、Hannah", hidden)
 
 
 def test_a_placeholder_follows_the_value_and_the_customer_not_the_spelling():

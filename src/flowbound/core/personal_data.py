@@ -103,13 +103,19 @@ def names(text: str, known: Collection[str]) -> Iterator[Found]:
         words = _bare(unicodedata.normalize("NFC", name))[0].split()
         for parts in [words, *([word] for word in words)]:
             sought = " {0,3}".join(parts)
-            # Scripts without letter case, such as Chinese, put no space around a name.
-            pattern = sought if sought.upper() == sought.lower() else rf"(?<!\S){sought}(?!\S)"
-            for match in re.finditer(pattern, bare) if len(sought) > 1 else ():
+            for match in re.finditer(sought, bare) if len(sought) > 1 else ():
                 start, end = places[match.start()], places[match.end()]
+                beside = bare[max(match.start() - 1, 0) : match.start()] + bare[match.end() : match.end() + 1]
+                if _has_case(sought) and _has_case(beside):
+                    continue
                 # Can and Nur are names; can and nur are words.
                 if parts == words or len(sought) > 3 or not text[start].islower():
                     yield Found(start, end, "name", " ".join(parts))
+
+
+def _has_case(text: str) -> bool:
+    """Scripts without letter case, such as Chinese, put no space around a name, not even around a foreign one."""
+    return text.upper() != text.lower()
 
 
 def _bare(text: str) -> tuple[str, list[int]]:
@@ -124,8 +130,13 @@ def _bare_character(character: str) -> str:
     is_emoji_style = "\ufe00" <= character <= "\ufe0f"
     if is_emoji_style or not (character.isalpha() or unicodedata.category(character) in ("Mn", "Mc")):
         return " "
-    parts = (part for part in unicodedata.normalize("NFD", character.casefold()) if not unicodedata.combining(part))
+    parts = (part for part in unicodedata.normalize("NFD", character.casefold()) if not _is_accent(part))
     return unicodedata.normalize("NFC", "".join(parts)).translate(_PLAIN_LETTERS)
+
+
+def _is_accent(character: str) -> bool:
+    """Unicode classes some vowels and the tones of Thai and Lao with accents, though no word is written without."""
+    return bool(unicodedata.combining(character)) and not "\u0e00" <= character <= "\u0eff"
 
 
 @cache
