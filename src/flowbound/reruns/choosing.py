@@ -30,6 +30,8 @@ def choose(connection: sa.Connection, workspace: str, flow_id: str, wanted: str 
     )
     if not unfinished:
         state = f"`{named[0].name}` is {named[0].status}" if wanted else f"Flow {flow_id} has no such run"
+        if waiting := next((run for run in named if run.status == "waiting" and run.error), None):
+            state = f"`{waiting.name}` counts as failed once its approval has ended"
         raise Refused(f"Only a failed or skipped run can be retried. {state}.")
     refusals = []
     for run in unfinished:
