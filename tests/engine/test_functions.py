@@ -1,4 +1,3 @@
-
 import pytest
 
 from support.harness import event, on, outline

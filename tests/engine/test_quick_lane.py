@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from flowbound.activities import ledger, opening, quick_lane
+from flowbound.core.requests import Decision
 from flowbound.core.views import FlowLimits
 from support.harness import event, on, outline
 from support.histories import histories, replayer
@@ -92,3 +93,31 @@ async def test_a_stop_finds_the_run_that_the_activity_has_reached(chain, monkeyp
     assert [note["by"] for note in await chain.records("note")] == ["a0", "a1"]
     assert "a3" not in chain.marks()
     assert await quick_activities(chain, flow) == 1
+
+
+@pytest.mark.parametrize("before", ["quick run", "regular run", "decision"])
+async def test_a_stop_as_the_flow_ends_does_not_hide_what_was_done(shop, before):
+    code = """
+    async def order(ctx):
+        ctx.approvals.request("Pay?") if ctx.trigger.payload["ask"] else ctx.events.publish("placed")
+    async def pay(ctx):
+        mark("paying")
+        await until("stop sent")
+    """
+    order = {"action": "fn.order", "quick": before == "quick run", "credits": 1}
+    pay = on("approval.decided" if before == "decision" else "a.placed", action="fn.pay", quick=True, credits=1)
+    await shop.open({"a": {"events": {"placed": event()}, "automations": {"order": order, "pay": pay}}}, code)
+    flow_id = await shop.client.run("a.order", {"ask": before == "decision"})
+    if before == "decision":
+        (approval,) = (await shop.client.wait(flow_id)).approvals
+        await shop.client.send_decision(flow_id, Decision(approval=approval.id, approved=True, by="ada"))
+    await shop.marked("paying")
+    await shop.client.stop(flow_id)
+    shop.mark("stop sent")
+
+    flow = await shop.client.result(flow_id)
+    assert [name for name, _, _ in outline(flow)] == ["a.order", "a.pay"]
+    assert (flow.runs[0].status, flow.credits, shop.marks().count("paying")) == ("completed", 2, 1)
+    assert [approval.status for approval in flow.approvals] == ["approved"] * (before == "decision")
+    assert outline(await shop.stored(flow_id)) == outline(flow)
+    await quick_activities(shop, flow)

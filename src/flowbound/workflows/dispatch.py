@@ -23,6 +23,7 @@ from flowbound.workflows import summaries
 _MOST_MODEL_CALLS = 50
 _MOST_OTHERS = 40
 _ROWS_THAT_RIDE = 100
+_KINDS_RECALLED = ("quick", "judge", "announce", "join")
 
 # Activities enforce their own time limits and count their own attempts. Temporal steps in only when a worker dies or
 # the database is away, and the flow's hour limit ends that.
@@ -66,6 +67,7 @@ class Dispatcher:
         self._flights: list[Flight] = []
         self.landed: deque[Flight] = deque()
         """Regular activities that have ended, in the order of the history."""
+        self._recalled: set[str] = set()
         self._inherited = [step for step in state.steps.values() if step.running]
         """Activities from before continue-as-new may still be at work on these."""
         for step in self._inherited:
@@ -127,7 +129,14 @@ class Dispatcher:
         self._flights.remove(flight)
         outcomes = await self._cut_off(flight.steps, flight.batch.state)
         self._put_back(flight)
-        return {step: outcome for step, outcome in outcomes.items() if not outcome.lost}
+        return finished(outcomes)
+
+    async def recall(self) -> dict[str, Outcome]:
+        """What the ledger has for local steps that have not been sent. Those without an outcome can get none now."""
+        unsent = (step for step in self._state.steps.values() if step.kind in _KINDS_RECALLED and not step.running)
+        steps = [step for step in unsent if step.id not in self._recalled]
+        self._recalled.update(step.id for step in steps)
+        return finished(await self._cut_off(steps)) if steps else {}
 
     async def abandon(self) -> dict[str, Outcome]:
         """Cancel every activity, and learn what each had committed by then."""
@@ -192,6 +201,11 @@ class Dispatcher:
     def _put_back(self, flight: Flight) -> None:
         if flight.batch.changes:
             messages.put_back(self._state, flight.batch.changes)
+
+
+def finished(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+    """Without those of steps that were cut off."""
+    return {step: outcome for step, outcome in outcomes.items() if not outcome.lost}
 
 
 def _local(name: str, batch: Batch, summary: str, timeout: timedelta) -> workflow.ActivityHandle[Report]:

@@ -21,7 +21,7 @@ from flowbound.core.views import FlowView, StopReason
 from flowbound.errors import InvalidInput
 from flowbound.workflows import summaries
 from flowbound.workflows.alarm import Alarm
-from flowbound.workflows.dispatch import Dispatcher, Flight, open_flow
+from flowbound.workflows.dispatch import Dispatcher, Flight, finished, open_flow
 
 _SCHEDULED_AT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 _STATUS = SearchAttributeKey.for_keyword(names.STATUS_ATTRIBUTE)
@@ -99,12 +99,13 @@ class Flow:
         state = self._state = await _initial_state(arguments)
         dispatcher = Dispatcher(state)
         while True:
-            machine.tick(state, workflow.now())
+            if workflow.now() < state.ref.deadline:
+                machine.tick(state, workflow.now())
             if self._resets:
                 self._resets.clear()
-                messages.after_reset(state)
+                messages.after_reset(state, workflow.now())
             if reason := self._reason_to_cancel(state):
-                machine.cancel(state, reason, await dispatcher.abandon())
+                await self._cancel(state, dispatcher, reason)
             elif self._may_continue_as_new(state, dispatcher):
                 dispatcher.let_go()
                 workflow.continue_as_new(state)
@@ -156,6 +157,35 @@ class Flow:
             ballot.refusal = _submit(state, ballot.arguments)
         else:
             return False
+        return True
+
+    async def _cancel(self, state: FlowState, dispatcher: Dispatcher, reason: StopReason) -> None:
+        """End the flow, after catching up with all that the ledger has as done.
+
+        Temporal discards a workflow task when its worker dies, or when a signal comes as the flow is about to end.
+        The quick runs of that task have happened all the same, and must not be called cancelled.
+        """
+        last_words = await dispatcher.abandon()
+        machine.complete(state, {step: last_words.pop(step) for step in finished(last_words)})
+        while not state.ended:
+            if outcomes := await dispatcher.recall():
+                machine.complete(state, outcomes)
+            elif not (self._ballots and await self._recall_decision(state, dispatcher)):
+                machine.tick(state, workflow.now())
+                if not state.ended:
+                    machine.cancel(state, reason, last_words)
+        state.now = workflow.now()  # Saves are ordered by it, and `tick` leaves a flow that has ended alone.
+
+    async def _recall_decision(self, state: FlowState, dispatcher: Dispatcher) -> bool:
+        """Count the next decision if it has been judged. Otherwise it stays in line, to be refused as too late."""
+        if not (ballot := self._ballots[0]).in_history:
+            return False
+        if not (refusal := _submit(state, ballot.arguments)):
+            if not (outcomes := await dispatcher.recall()):
+                return False
+            refusal = machine.complete(state, outcomes)
+        ballot.refusal = refusal
+        self._counted.append(self._ballots.popleft())
         return True
 
     async def _finish_local(self, state: FlowState, dispatcher: Dispatcher, flight: Flight) -> None:
@@ -239,7 +269,7 @@ async def _initial_state(arguments: tuple[bytes, ...]) -> FlowState:
     state = machine.begin(await open_flow(opening), workflow.now())
     if info.run_id != opening.key:
         # A reset to the first task brings no new seed. On replay this changes no command: all is unsaved as yet.
-        messages.after_reset(state)
+        messages.after_reset(state, workflow.now())
     return state
 
 

@@ -109,9 +109,9 @@ def take_changes(state: FlowState) -> Changes:
     )
 
 
-def after_reset(state: FlowState) -> None:
+def after_reset(state: FlowState, now: datetime) -> None:
     """The store may be ahead of the flow, or have it as stopped. Tell it everything again."""
-    state.undone = state.revision, max(state.revision, int(state.now.timestamp() * 1_000_000))
+    state.undone = state.revision, max(state.revision, int(now.timestamp() * 1_000_000))
     state.touch()
     state.unsaved_runs, state.unsaved_approvals = dict.fromkeys(state.runs), dict.fromkeys(state.approvals)
 
