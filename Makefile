@@ -5,16 +5,21 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do $$nam
 VENV ?= .venv
 BIN = $(VENV)/bin
 PEERS = $(VENV)/peers
+LARGEST = tests/durability/test_largest_flow.py
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-postgres chaos bench record lint format install constraints
+.PHONY: demo test test-largest test-postgres chaos bench record lint format install constraints
 
 # ARGS passes options on, as in `make demo ARGS=--yes` and `make test ARGS=tests/core`.
 demo: $(VENV)/.installed
 	@$(BIN)/flowbound demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore $(LARGEST) $(ARGS)
+
+# Apart from the rest, as it keeps two cores busy for over a minute.
+test-largest: install
+	$(BIN)/pytest $(LARGEST) $(ARGS)
 
 test-postgres: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --postgres $(ARGS)
