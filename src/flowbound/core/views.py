@@ -14,6 +14,9 @@ StopReason = Literal["steps", "runs", "credits", "hours", "manual"]
 SkipReason = Literal["flow_limit", "loop", "busy"]
 Via = Literal["trigger", "approval", "message", "wake", "send_to_agent", "ask_agent", "delegate_task"]
 
+AGAIN = "Again: "
+"""Begins the title of a held call that was approved before, and may have been made."""
+
 
 def amount(credits: Decimal) -> str:
     """Credits as exact text, with no exponent and no trailing zeros."""

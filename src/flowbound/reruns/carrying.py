@@ -22,6 +22,7 @@ from flowbound.core.flow.state import Approval, FlowRef, FlowState, Run
 from flowbound.core.flow.turns import answer_from
 from flowbound.core.flow.values import place_id, step_of
 from flowbound.core.release import Release
+from flowbound.core.views import AGAIN
 from flowbound.errors import Refused
 from flowbound.store import recordings, steps, transcripts
 from flowbound.store.recordings import Recording
@@ -188,7 +189,7 @@ class Carrier:
         assert decided
         self._copy(held.turn, run.id, 0, inf)
         step = f"{run.id}:0.model1"
-        title = f"Again: {approval.ask.title.removeprefix('Again: ')}"
+        title = AGAIN + approval.ask.title.removeprefix(AGAIN)
         ask = self._renewed(approval.ask, step, 0).model_copy(
             update={"title": title, "held": held.model_copy(update={"turn": run.id})}
         )

@@ -8,7 +8,7 @@ from cronsim import CronSim
 
 from flowbound.core.definitions.automation import Trigger
 from flowbound.core.rules import Rule
-from flowbound.core.views import ApprovalView, Delivery, FlowSummary, Origin, RunView, ToolCallView, amount
+from flowbound.core.views import AGAIN, ApprovalView, Delivery, FlowSummary, Origin, RunView, ToolCallView, amount
 
 # How each status looks, and what it is called where that is not its own name.
 TONES = {
@@ -37,7 +37,6 @@ _SKIPS = {
     "loop": "This automation is among the causes of the event, so running it again would make a loop.",
     "busy": "Too many runs of this automation were already waiting for their turn.",
 }
-_AGAIN = "Again: "
 NOTICES = {
     "deferred": "No worker is running. This is saved, and takes effect when one is back.",
     "unscheduled": "This is saved. Temporal did not answer, so the schedules follow when a worker next reaches it.",
@@ -113,12 +112,12 @@ def request(approval: ApprovalView) -> str:
     """A held call's own title is the call, written as code."""
     if not approval.tool:
         return approval.title
-    return _AGAIN * is_repeat(approval) + approval.tool.replace("_", " ").capitalize()
+    return AGAIN * is_repeat(approval) + approval.tool.replace("_", " ").capitalize()
 
 
 def is_repeat(approval: ApprovalView) -> bool:
     """Whether a retry asks about a call that was approved before, and may have been made."""
-    return approval.tool is not None and approval.title.startswith(_AGAIN)
+    return approval.tool is not None and approval.title.startswith(AGAIN)
 
 
 def use(call: ToolCallView) -> str:

@@ -27,7 +27,7 @@ def from_customer(connection: sa.Connection, release: Release, flow: FlowRef, st
     if release.agent(agent).runner:
         raise Refused(f"`{agent}` is an outside coding agent, and works only in a space.")
     customers.hold(connection, flow)
-    earlier = [line for line in customers.recent(connection, flow, shielding.LINES_RECALLED) if line.kind == "customer"]
+    earlier = shielding.customer_lines(connection, flow)
     salt = shielding.from_lines(release, earlier).salt
     names = [name for name in (*(line.name for line in earlier), start.customer_name) if name]
     line = Line(kind="customer", agent=agent, text=text, name=names[-1] if names else None, salt=salt)

@@ -16,17 +16,22 @@ from flowbound.core.data import clip
 from flowbound.core.flow.details import Raised, Request
 from flowbound.core.flow.machine import OPENING_STEP
 from flowbound.core.flow.outcomes import Outcome
+from flowbound.core.flow.state import FlowRef
 from flowbound.core.privacy import Shield
 from flowbound.core.release import Release
 from flowbound.errors import FlowboundError
 from flowbound.store import customers, steps
 
-LINES_RECALLED = 60
 _KEY = "conversation.shield"
+_LINES_RECALLED = 60
 _LINES_LEARNED_FROM = 20
 _CHARACTERS_LEARNED_FROM = 64_000
 _ERROR_CHARACTERS = 4000
 _FREE_TEXT = ("data", "comment", "error", "key")
+
+
+def customer_lines(connection: sa.Connection, flow: FlowRef) -> list[customers.Line]:
+    return [line for line in customers.recent(connection, flow, _LINES_RECALLED) if line.kind == "customer"]
 
 
 def from_lines(release: Release, lines: Sequence[customers.Line]) -> Shield:
@@ -57,7 +62,7 @@ def _recall(connection: sa.Connection, work: Work) -> tuple[Shield, list[str]]:
     (opening,) = steps.details(connection, work.flow.key, [OPENING_STEP])
     if opening.raised[-1].key != _KEY:
         # The retry of a subscriber opens with that run's event, and not with the customer's message.
-        lines = [line for line in customers.recent(connection, work.flow, LINES_RECALLED) if line.kind == "customer"]
+        lines = customer_lines(connection, work.flow)
         return from_lines(work.release, lines), [*(line.text for line in lines), work.flow.origin.customer or ""]
     cause, kept = opening.raised
     summons = Summons.model_validate(cause.data)
